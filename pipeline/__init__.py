@@ -1,0 +1,46 @@
+"""lookonce labels image collections with YOLOv1.
+
+import pipeline
+
+result = pipeline.detect("s3://bucket/shards", "labels")
+network = pipeline.load_model("voc")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipeline.core.errors import LookonceError, UsageError
+    from pipeline.workflows.calibrate import calibrate
+    from pipeline.workflows.detect import detect
+    from pipeline.workflows.evaluate import evaluate
+    from pipeline.workflows.export import export
+    from pipeline.workflows.models import load_model
+    from pipeline.workflows.pack import pack
+    from pipeline.workflows.train import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "LookonceError",
+    "UsageError",
+    "calibrate",
+    "detect",
+    "evaluate",
+    "export",
+    "load_model",
+    "pack",
+    "train",
+]
+
+_ELSEWHERE = {
+    "LookonceError": "core.errors",
+    "UsageError": "core.errors",
+    "load_model": "workflows.models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Load each function on first use, so that importing the package costs nothing."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"pipeline.{_ELSEWHERE.get(name, f'workflows.{name}')}"), name)

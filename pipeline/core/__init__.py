@@ -1,0 +1,1 @@
+"""Boxes, records and errors that every other package shares. NumPy only."""

@@ -1,0 +1,14 @@
+"""Sizes past which input is refused. Each is far above what real data sets hold."""
+
+MIB = 1 << 20
+
+MAX_PIXELS = 180_000_000
+MAX_IMAGE_BYTES = 512 * MIB
+MAX_IMAGE_LABEL_BYTES = 16 * MIB  # a VOC or YOLO file, a class list, a settings file
+MAX_DATASET_LABEL_BYTES = 2048 * MIB  # a COCO or Label Studio file, a split list
+MAX_EXPANSION = 100  # how many times its own size a compressed shard may unpack to
+FREE_EXPANSION_BYTES = 256 * MIB  # below this, any ratio is allowed
+
+
+def unpacked_limit(packed_bytes: int) -> int:
+    return max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed_bytes)

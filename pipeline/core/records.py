@@ -1,0 +1,103 @@
+"""What is known about one image: its bytes, its true objects and the detector's answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.core import boxes as box
+from pipeline.core.boxes import Array
+from pipeline.core.digest import fingerprint
+
+
+class Frame(NamedTuple):
+    """An image's upright size, and the EXIF orientation (1 to 8) that it was stored in."""
+
+    width: int
+    height: int
+    orientation: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Detections:
+    """One image's boxes, best first."""
+
+    boxes: Array  # [K, 4] float32, pixels of the upright image
+    scores: Array  # [K] float32
+    classes: Array  # [K] indices into the model's classes
+
+
+class Prediction(NamedTuple):
+    frame: Frame
+    detections: Detections
+
+
+class TrueObject(NamedTuple):
+    label: str
+    box: Sequence[float]
+    difficult: bool = False
+    crowd: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    """One image's labels. With no objects it means "checked, and nothing is there"."""
+
+    objects: tuple[TrueObject, ...]
+    size: tuple[float, float] | None = None  # as the label file states it
+    normalised: bool = False  # boxes are in 0-1 rather than pixels
+    model_labelled: bool = False
+
+    @property
+    def boxes(self) -> Array:
+        return box.as_boxes([found.box for found in self.objects])
+
+    @property
+    def version(self) -> str:
+        return fingerprint(self.objects, self.size, self.normalised, self.model_labelled)
+
+    def with_boxes(self, boxes: Array) -> "Truth":
+        """The same objects at these pixel positions."""
+        moved = (o._replace(box=b) for o, b in zip(self.objects, boxes.tolist(), strict=True))
+        return replace(self, objects=tuple(moved), normalised=False)
+
+    def fitted(self, frame: Frame) -> tuple["Truth", list[str]]:
+        """These labels in pixels of the upright image, and a remark for each thing adjusted."""
+        boxes, remarks = self.boxes, []
+        upright, limit = frame[:2], box.extent(*frame[:2])
+        if self.normalised:
+            boxes = boxes * limit
+        elif self.size is not None and not all(self.size):
+            remarks.append("labels state a size of 0; the decoded size was used")
+        elif self.size not in (None, upright):
+            if frame.orientation >= 5 and self.size == upright[::-1]:
+                boxes = _turn_upright(boxes / limit[::-1], frame.orientation) * limit
+                remarks.append("labels were drawn before EXIF rotation, and were turned upright")
+            else:
+                remarks.append("labels state another size than the image has")
+        clipped = boxes.clip(0, limit)
+        # One pixel is only the difference between counting from 0 and from 1.
+        if (np.abs(clipped - boxes) > 1).any():
+            remarks.append("a true box passed the edge and was clipped")
+        return self.with_boxes(clipped), remarks
+
+
+def _turn_upright(boxes_norm: Array, orientation: int) -> Array:
+    """Apply one of the four EXIF orientations that swap width and height."""
+    turned = boxes_norm[:, [1, 0, 3, 2]]
+    for axis in {5: (), 6: (0,), 7: (0, 1), 8: (1,)}[orientation]:
+        turned = box.mirror(turned, axis)
+    return turned
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One input image, still encoded."""
+
+    image: str
+    source: str
+    key: str
+    data: bytes
+    truth: Truth | None = None
+    fault: str | None = None  # why the bytes were not even read, such as their size

@@ -1,0 +1,31 @@
+"""Local and S3 files behind one set of functions, and the records kept in them. No torch."""
+
+from pipeline.storage.files import (
+    delete,
+    is_remote,
+    list_files,
+    name_of,
+    open_seekable,
+    parent_of,
+    read,
+    resolve,
+    stat,
+    write,
+    writing,
+)
+from pipeline.storage.store import Entry
+
+__all__ = [
+    "Entry",
+    "delete",
+    "is_remote",
+    "list_files",
+    "name_of",
+    "open_seekable",
+    "parent_of",
+    "read",
+    "resolve",
+    "stat",
+    "write",
+    "writing",
+]

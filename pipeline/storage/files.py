@@ -1,0 +1,99 @@
+"""Reading and writing by URI: an absolute path, or `s3://bucket/key`."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import IO
+
+from pipeline.core.errors import UsageError
+from pipeline.storage.local import LocalStore
+from pipeline.storage.store import Entry, Store
+
+PathLike = str | os.PathLike[str]
+
+
+def resolve(path: PathLike) -> str:
+    """The one spelling of a place, so that the same image never gets two names."""
+    text = os.fspath(path)
+    if not text:
+        raise UsageError("A path is empty. Check for a variable that is not set.")
+    scheme = re.match(r"([A-Za-z][A-Za-z0-9]*)://([^/]*)", text)
+    if scheme and scheme[1].lower() == "s3":
+        if "@" in scheme[2] or ":" in scheme[2]:
+            raise UsageError("Keep keys out of s3:// paths. Use the AWS variables or a profile.")
+        return "s3://" + text[len("s3://") :].rstrip("/")
+    if scheme and scheme[1].lower() != "file":
+        raise UsageError(f"{scheme[1]}:// paths are not supported. Use a local path or s3://.")
+    local = os.path.expanduser(text[len("file://") :] if scheme else text)
+    if os.path.isfile(local):  # a linked file keeps its own name, as it does in a listing
+        folder, name = os.path.split(local)
+        return os.path.join(os.path.realpath(folder), name)
+    return os.path.realpath(local)
+
+
+def is_remote(uri: str) -> bool:
+    return uri.startswith("s3://")
+
+
+def name_of(uri: str) -> str:
+    return uri.rpartition("/")[2]
+
+
+def parent_of(uri: str) -> str:
+    """The folder that holds `uri`. A bucket is its own parent."""
+    parent = uri.rpartition("/")[0]
+    return uri if parent == "s3:/" else parent
+
+
+def stat(uri: str) -> Entry | None:
+    """The file at `uri`, or None for a folder or for nothing."""
+    return _store(uri).stat(uri)
+
+
+def list_files(folder: str, *, recursive: bool = True, skip: str | None = None) -> list[Entry]:
+    """The files under `folder` but not under `skip`, by name. A missing folder holds none."""
+    return sorted(_store(folder).list_files(folder, recursive, skip))
+
+
+def read(uri: str, version: str | None = None) -> bytes:
+    """The whole file. With `version`, a file that has changed since its listing is refused."""
+    return _store(uri).read(uri, version)
+
+
+def open_seekable(entry: Entry) -> AbstractContextManager[IO[bytes]]:
+    """The file for random access. A large object is first copied to the temporary folder."""
+    return _store(entry.uri).open_seekable(entry)
+
+
+def writing(uri: str) -> AbstractContextManager[IO[bytes]]:
+    """A file that appears at `uri` whole when the block ends, or not at all."""
+    return _store(uri).writing(uri)
+
+
+def write(uri: str, data: bytes) -> None:
+    with writing(uri) as file:
+        file.write(data)
+
+
+def delete(uris: Sequence[str]) -> None:
+    """Remove files of one store. Those that are already gone are no error."""
+    if uris:
+        _store(uris[0]).delete(uris)
+
+
+def aws_settings() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+
+
+def _store(uri: str) -> Store:
+    return _s3_store(tuple(aws_settings().items())) if is_remote(uri) else LocalStore()
+
+
+@lru_cache(maxsize=1)
+def _s3_store(_settings: tuple[tuple[str, str], ...]) -> Store:
+    """One client per process, made again when a notebook changes its endpoint or keys."""
+    from pipeline.storage.s3 import S3Store
+
+    return S3Store()

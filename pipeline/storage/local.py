@@ -1,0 +1,94 @@
+"""Files on a disk or a network mount."""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from stat import S_ISREG
+from typing import IO
+
+from pipeline.core.errors import DeniedError, StorageError
+from pipeline.storage.store import Entry, changed_meanwhile
+
+
+class LocalStore:
+    def stat(self, uri: str) -> Entry | None:
+        with _explained("read", uri), suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(uri)
+            return _entry(uri, status) if S_ISREG(status.st_mode) else None
+        return None
+
+    def list_files(self, folder: str, recursive: bool, skip: str | None) -> Iterator[Entry]:
+        pending: list[tuple[str, tuple[str, ...]]] = [(folder or "/", ())]
+        while pending:
+            path, ancestors = pending.pop()
+            real = os.path.realpath(path)
+            if real == skip or real in ancestors:  # a link back to an ancestor would never end
+                continue
+            for child in _children(path):
+                if child.is_dir():
+                    if recursive:
+                        pending.append((child.path, (*ancestors, real)))
+                elif entry := self.stat(child.path):
+                    yield entry
+                elif child.is_symlink() and not os.path.exists(child.path):
+                    yield Entry(child.path, 0, "broken link", 0)  # so that reading reports it
+
+    def read(self, uri: str, version: str | None) -> bytes:
+        with _explained("read", uri), _open(uri, version) as file:
+            return file.read()
+
+    @contextmanager
+    def open_seekable(self, entry: Entry) -> Iterator[IO[bytes]]:
+        with _explained("read", entry.uri), _open(entry.uri, entry.version) as file:
+            yield file
+
+    @contextmanager
+    def writing(self, uri: str) -> Iterator[IO[bytes]]:
+        path = Path(uri)
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")  # pandas skips dotted names
+        with _explained("write", uri):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())  # a marker must not outlive its data in a power cut
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def delete(self, uris: Sequence[str]) -> None:
+        for uri in uris:
+            with _explained("delete", uri):
+                Path(uri).unlink(missing_ok=True)
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    return Entry(path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    with _explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
+        return list(os.scandir(folder))
+    return []
+
+
+@contextmanager
+def _open(path: str, version: str | None) -> Iterator[IO[bytes]]:
+    with open(path, "rb") as file:
+        if version not in (None, _entry(path, os.fstat(file.fileno())).version):
+            raise StorageError(changed_meanwhile(path))
+        yield file
+
+
+@contextmanager
+def _explained(action: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind = DeniedError if isinstance(error, PermissionError) else StorageError
+        raise kind(
+            f"Cannot {action} {path}: {error.strerror or error}. Fix that and run again."
+        ) from error

@@ -1,0 +1,32 @@
+"""What a place to keep files must offer. Every fault is raised as `StorageError`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import IO, NamedTuple, Protocol
+
+
+class Entry(NamedTuple):
+    """A file as a listing saw it."""
+
+    uri: str
+    size: int
+    version: str  # changes when the content does
+    modified: float  # seconds, on the store's own clock
+
+
+class Store(Protocol):
+    def stat(self, uri: str) -> Entry | None: ...
+
+    def list_files(self, folder: str, recursive: bool, skip: str | None) -> Iterator[Entry]: ...
+
+    def read(self, uri: str, version: str | None) -> bytes: ...
+
+    def open_seekable(self, entry: Entry) -> AbstractContextManager[IO[bytes]]: ...
+
+    def writing(self, uri: str) -> AbstractContextManager[IO[bytes]]: ...
+
+    def delete(self, uris: Sequence[str]) -> None: ...
+
+
+def changed_meanwhile(uri: str) -> str:
+    return f"{uri} changed while it was being read. Run again once it is complete."
