@@ -1,0 +1,1 @@
+"""Shards, images, label files, tables and exports. No torch."""

@@ -1,0 +1,42 @@
+"""What a file is likely to be, judged by its name."""
+
+import re
+from enum import Enum, auto
+
+_IMAGE_SUFFIXES = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "tif", "tiff", "bmp", "gif"}
+    | {"avif", "heic", "heif", "hif"}
+)
+_SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|zip|parquet)$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.([A-Za-z][A-Za-z0-9_]{0,9}|7z|3gp)$")
+
+
+class Kind(Enum):
+    IMAGE = auto()
+    SHARD = auto()
+    UNNAMED = auto()  # no extension: its first bytes decide
+    OTHER = auto()
+
+
+def suffix_of(path: str) -> str:
+    """The final extension in lower case, or "" if there is none. `22.05` has none."""
+    found = _SUFFIX.search(path[-11:])
+    return found[1].lower() if found else ""
+
+
+def without_suffix(path: str) -> str:
+    suffix = suffix_of(path)
+    return path[: -len(suffix) - 1] if suffix else path
+
+
+def without_image_suffix(name: str) -> str:
+    return without_suffix(name) if suffix_of(name) in _IMAGE_SUFFIXES else name
+
+
+def kind_of(path: str) -> Kind:
+    suffix = suffix_of(path)
+    if suffix in _IMAGE_SUFFIXES:
+        return Kind.IMAGE
+    if not suffix:
+        return Kind.UNNAMED
+    return Kind.SHARD if _SHARD_NAME.search(path) else Kind.OTHER

@@ -1,0 +1,1 @@
+"""Label files: their parsers, and the rules that pair them with images."""

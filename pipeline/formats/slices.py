@@ -1,0 +1,129 @@
+"""Reading a group of sources into slices: bounded runs of encoded images with their labels."""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from pipeline.core.errors import LookonceError
+from pipeline.core.limits import MAX_IMAGE_BYTES, MIB
+from pipeline.core.names import printable
+from pipeline.core.records import Sample
+from pipeline.core.threads import threaded_map
+from pipeline.formats.archives import Archive, Member, open_archive
+from pipeline.formats.images import looks_like_image
+from pipeline.formats.kinds import Kind, kind_of
+from pipeline.formats.labels.discovery import Label, read_label
+from pipeline.formats.labels.named import NamedLabels
+from pipeline.formats.labels.splits import no_such_split
+from pipeline.formats.sources import (
+    CLUTTER_REMARK,
+    SLICE_IMAGES,
+    Input,
+    Source,
+    batched,
+    group_sources,
+    label_images,
+    remark_on_other,
+)
+from pipeline.storage import name_of
+from pipeline.storage.listing import is_clutter
+
+
+@dataclass
+class Slice:
+    sources: list[Source]
+    samples: list[Sample]
+    part: int = 0
+    parts: int = 1
+    remarks: Counter[str] = field(default_factory=Counter)
+    failures: dict[str, str] = field(default_factory=dict)  # loose files that could not be read
+
+
+def read_slices(
+    sources: Sequence[Source], labels: NamedLabels | None, skip_parts: Container[int] = ()
+) -> Iterator[Slice]:
+    """A fault in a shard is raised. One in a loose file is recorded, and spares the others."""
+    if sources[0].kind is Kind.SHARD:
+        yield from _slice_shard(sources[0], labels, skip_parts)
+    else:
+        yield _read_loose(sources)
+
+
+def read_samples(sources: Sequence[Source], labels: NamedLabels | None) -> Iterator[Sample]:
+    """Every sample of a group, for callers that must stop at the first fault."""
+    for piece in read_slices(sources, labels):
+        for failure in piece.failures.values():
+            raise LookonceError(failure)
+        yield from piece.samples
+
+
+def read_input(found: Input) -> Iterator[Sample]:
+    for sources in group_sources(found.sources):
+        yield from read_samples(sources, found.labels)
+
+
+def _read_loose(sources: Sequence[Source]) -> Slice:
+    def read(source: Source) -> Sample | LookonceError | None:
+        uri = printable(source.entry.uri)
+        member = Member(source.entry.size, cache(Member.of(source.entry).read))
+        try:
+            if source.kind is Kind.UNNAMED and not _is_image(member):
+                return None
+            return _sample(uri, uri, name_of(uri), member, source.label)
+        except LookonceError as error:
+            return error
+
+    piece = Slice([], [])
+    for source, result in zip(sources, threaded_map(read, sources), strict=True):
+        if isinstance(result, LookonceError):
+            piece.failures[source.entry.uri] = str(result)
+            continue
+        piece.sources.append(source)
+        if result:
+            piece.samples.append(result)
+    return piece
+
+
+def _slice_shard(
+    source: Source, named: NamedLabels | None, skip_parts: Container[int]
+) -> Iterator[Slice]:
+    uri = printable(source.entry.uri)
+    with open_archive(source.entry) as archive:
+        members, remarks = archive.members, archive.remarks
+        images = {name: name for name in _image_names(archive)}
+        labels = label_images(images, members, f"{uri}#", named, source.splits, remarks)
+        if images and not labels:
+            raise no_such_split(" or ".join(source.splits), uri)
+        if not images:
+            remarks["a shard holds no images"] += 1
+        runs = list(batched(((name, members[name].size) for name in labels), SLICE_IMAGES)) or [[]]
+        for part, names in enumerate(runs):
+            if part not in skip_parts:
+                samples = [_sample(f"{uri}#{n}", uri, n, members[n], labels[n]) for n in names]
+                yield Slice([source], samples, part, len(runs), Counter() if part else remarks)
+
+
+def _image_names(archive: Archive) -> Iterator[str]:
+    for name, member in list(archive.members.items()):
+        kind = kind_of(name)
+        if archive.all_images:
+            yield name
+        elif is_clutter(name):
+            archive.remarks[CLUTTER_REMARK] += 1
+            del archive.members[name]
+        elif kind is Kind.IMAGE or (kind is Kind.UNNAMED and _is_image(member)):
+            yield name
+        elif kind is not Kind.UNNAMED:
+            archive.remarks.update(remark_on_other(name))
+
+
+def _is_image(member: Member) -> bool:
+    return member.size <= MAX_IMAGE_BYTES and looks_like_image(member.read()[:12])
+
+
+def _sample(image: str, source: str, key: str, member: Member, label: Label | None) -> Sample:
+    if member.size > MAX_IMAGE_BYTES:
+        fault = f"the file is larger than {MAX_IMAGE_BYTES // MIB} MiB"
+        return Sample(image, source, key, b"", fault=fault)
+    return Sample(image, source, key, member.read(), read_label(label))
