@@ -1,0 +1,1 @@
+"""Networks, the grid, losses, model files and the engines that run them."""

@@ -1,0 +1,102 @@
+"""The default trunk: DETR's ResNet-50 and the first layers of its encoder, trained on COCO.
+
+The encoder does for this network what the fully connected layers do in the paper's: it lets every
+cell see the whole image. DETR's decoder and its heads are not used.
+"""
+
+import math
+from collections import OrderedDict
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.models import resnet50
+
+WIDTH = 256
+STRIDE = 32
+_HEADS = 8
+_RENAMED = {
+    "model.backbone.conv_encoder.model.conv1.": "stem.0.",
+    "model.backbone.conv_encoder.model.bn1.": "stem.1.",
+    "model.backbone.conv_encoder.model.": "",
+    "model.input_projection.": "encoder.projection.",
+    "model.encoder.": "encoder.",
+}
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        projections = ("q_proj", "k_proj", "v_proj", "out_proj")
+        self.self_attn = nn.ModuleDict({name: nn.Linear(WIDTH, WIDTH) for name in projections})
+        self.self_attn_layer_norm = nn.LayerNorm(WIDTH)
+        self.fc1 = nn.Linear(WIDTH, 2048)
+        self.fc2 = nn.Linear(2048, WIDTH)
+        self.final_layer_norm = nn.LayerNorm(WIDTH)
+
+    def forward(self, cells: Tensor, positions: Tensor) -> Tensor:
+        def per_head(name: str, values: Tensor) -> Tensor:
+            return self.self_attn[name](values).unflatten(2, (_HEADS, -1)).transpose(1, 2)
+
+        placed = cells + positions
+        attended = functional.scaled_dot_product_attention(
+            per_head("q_proj", placed), per_head("k_proj", placed), per_head("v_proj", cells)
+        )
+        cells = cells + self.self_attn["out_proj"](attended.transpose(1, 2).flatten(2))
+        cells = self.self_attn_layer_norm(cells)
+        return self.final_layer_norm(cells + self.fc2(self.fc1(cells).relu()))
+
+
+class Encoder(nn.Module):
+    """[N, 2048, S, S] to [N, 2 * WIDTH, S, S]: each cell's own look, then its look in context."""
+
+    positions: Tensor
+
+    def __init__(self, side: int, layers: int) -> None:
+        super().__init__()
+        self.side = side
+        self.projection = nn.Conv2d(2048, WIDTH, 1)
+        self.layers = nn.ModuleList(EncoderLayer() for _ in range(layers))
+        self.register_buffer("positions", _sine_positions(side), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        local = self.projection(features)
+        cells = local.flatten(2).transpose(1, 2)
+        for layer in self.layers:
+            cells = layer(cells, self.positions)
+        return torch.cat([local, cells.transpose(1, 2).unflatten(2, (self.side, self.side))], 1)
+
+
+def _sine_positions(side: int) -> Tensor:
+    """[S*S, WIDTH]: waves over the row in the first half, and over the column in the second."""
+    with torch.device("cpu"):  # real values, even while the weights are only being laid out
+        periods = 10_000 ** (torch.arange(WIDTH // 4) / (WIDTH // 4))
+        angles = torch.arange(1, side + 1)[:, None] * (2 * math.pi / side) / periods
+        waves = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)
+        return torch.cat([waves.repeat_interleave(side, 0), waves.repeat(side, 1)], 1)
+
+
+def stages(side: int, encoder_layers: int) -> "OrderedDict[str, nn.Module]":
+    resnet = resnet50()
+    return OrderedDict(
+        stem=nn.Sequential(resnet.conv1, resnet.bn1, resnet.relu, resnet.maxpool),
+        layer1=resnet.layer1,
+        layer2=resnet.layer2,
+        layer3=resnet.layer3,
+        layer4=resnet.layer4,
+        encoder=Encoder(side, encoder_layers),
+    )
+
+
+def pretrained_weights(path: Path, trunk: nn.Module) -> dict[str, Tensor]:
+    """The published weights under the names that `trunk` gives them."""
+    wanted = trunk.state_dict().keys()
+    weights = {name: torch.tensor(0) for name in wanted if name.endswith("num_batches_tracked")}
+    with safe_open(path, "pt") as file:
+        for name in file.keys():  # noqa: SIM118
+            theirs = next((prefix for prefix in _RENAMED if name.startswith(prefix)), None)
+            if theirs and (ours := name.replace(theirs, _RENAMED[theirs])) in wanted:
+                weights[ours] = file.get_tensor(name)
+    return weights
