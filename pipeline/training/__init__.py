@@ -1,0 +1,1 @@
+"""Augmentation, recipes and the training loop. No Ray."""

@@ -1,0 +1,74 @@
+"""Random views of an image. A view's geometry needs no pixels, so its features can be cached."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from pipeline.core import boxes as box
+from pipeline.core.boxes import Array
+
+_GREY = 114
+_LEAST_VISIBLE = 0.3  # of an object's area, for it to stay a target
+
+
+class View(NamedTuple):
+    window: tuple[float, float, float, float] = (0, 0, 1, 1)  # may pass the image's edges
+    flip: bool = False
+    colour: tuple[float, float, float] | None = None  # hue shift, saturation and value factors
+    repeat_edges: bool = False
+
+
+def tuned_view(random: np.random.Generator) -> View:
+    """A zoom in or out, a little stretch, a flip, and mild colour changes."""
+    sides = np.exp(random.uniform(np.log(0.55), np.log(1.5)) + random.uniform(-0.15, 0.15, 2))
+    left, top = random.uniform(size=2) * (1 - sides)
+    window = left, top, left + sides[0], top + sides[1]
+    return View(window, random.random() < 0.5, _colour(random, hue=0.02, factor=1.3))
+
+
+def paper_view(random: np.random.Generator) -> View:
+    """As Darknet does it: each side moves by up to a fifth."""
+    left, top, right, bottom = np.array([0, 0, 1, 1]) + random.uniform(-0.2, 0.2, 4)
+    colour = _colour(random, hue=0.1, factor=1.5)
+    return View((left, top, right, bottom), random.random() < 0.5, colour, repeat_edges=True)
+
+
+def _colour(random: np.random.Generator, hue: float, factor: float) -> tuple[float, float, float]:
+    saturation, value = factor ** random.uniform(-1, 1, 2)
+    return random.uniform(-hue, hue), saturation, value
+
+
+def view_objects(view: View, boxes_norm: Array, classes: Array) -> tuple[Array, Array]:
+    """The objects that the view shows, in its own 0-1 coordinates."""
+    left, top, right, bottom = view.window
+    moved = (boxes_norm - (left, top, left, top)) / box.extent(right - left, bottom - top)
+    clipped = moved.clip(0, 1)
+    # An object that fills most of the view is still there, however much of it is cut off.
+    shown = box.area(clipped) > _LEAST_VISIBLE * box.area(moved).clip(max=1)
+    return (box.mirror(clipped, 0) if view.flip else clipped)[shown], classes[shown]
+
+
+def view_pixels(view: View, image: Image.Image, side: int) -> Array:
+    """The view as uint8 [side, side, 3]."""
+    window = np.array(view.window)
+    inside = window.clip(0, 1)
+    placed = (inside - np.tile(window[:2], 2)) / np.tile(window[2:] - window[:2], 2)
+    left, top, right, bottom = (placed * side).round().astype(int).tolist()
+    source = tuple(inside * box.extent(*image.size))
+    image = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, source)
+    if view.colour:
+        hue, saturation, value = view.colour
+        levels = np.arange(256)
+        table = [(levels + round(hue * 256)) % 256, levels * saturation, levels * value]
+        lookup = np.concatenate(table).clip(0, 255).astype(int).tolist()
+        image = image.convert("HSV").point(lookup).convert("RGB")
+    if view.repeat_edges:
+        pixels = np.pad(
+            np.asarray(image), ((top, side - bottom), (left, side - right), (0, 0)), "edge"
+        )
+    else:
+        pixels = np.array(
+            ImageOps.expand(image, (left, top, side - right, side - bottom), (_GREY,) * 3)
+        )
+    return np.ascontiguousarray(pixels[:, ::-1]) if view.flip else pixels

@@ -1,0 +1,118 @@
+"""The network that training starts from: a new one, or an existing model with more classes."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from pipeline.core.errors import UsageError
+from pipeline.core.names import distinct_classes
+from pipeline.model import darknet_layers, detr
+from pipeline.model.files import ModelFile
+from pipeline.model.networks import Network, timm_trunk
+from pipeline.model.spec import ModelSpec
+from pipeline.model.trunk import fetch_trunk
+from pipeline.model.weights import load_network
+from pipeline.training.settings import TrainSettings
+
+DEFAULT_ARCHITECTURE = "detr"
+DEFAULT_INPUT_SIZE = 448
+_HEAD = {"head_width": 256, "head_kernels": [1, 3, 1], "dropout": 0.1}
+_ENCODER_LAYERS = 6
+
+
+def new_network(
+    settings: TrainSettings, recipe: str, classes: tuple[str, ...]
+) -> tuple[Network, bool]:
+    """The network, and whether its trunk is pretrained."""
+    name = settings.architecture or DEFAULT_ARCHITECTURE
+    side = settings.input_size or DEFAULT_INPUT_SIZE
+    boxes = 2 if recipe == "paper" or name in darknet_layers.NAMED else 1
+    architecture: dict[str, Any]
+    if name in darknet_layers.NAMED:
+        grid = -(-side // 64)
+        layers = darknet_layers.NAMED[name](grid * grid * (5 * boxes + len(classes)))
+        architecture = {"kind": "darknet", "layers": layers}
+    elif name == "detr":
+        grid, architecture = (
+            side // detr.STRIDE,
+            {"kind": name, "encoder_layers": _ENCODER_LAYERS, **_HEAD},
+        )
+    else:
+        channels, grid = _timm_shape(name, side)
+        architecture = {"kind": "timm", "name": name, "channels": channels, **_HEAD}
+    if recipe == "paper" and "dropout" in architecture:
+        architecture["dropout"] = 0.5
+    spec = ModelSpec(
+        architecture=architecture,
+        classes=classes,
+        input_size=side,
+        grid=grid,
+        boxes=boxes,
+        activation="linear" if recipe == "paper" else "logistic",
+    )
+    pretrained = settings.pretrained and architecture["kind"] != "darknet"
+    try:
+        network = Network(spec, pretrained)
+    except Exception as error:
+        if architecture["kind"] != "timm":
+            raise
+        raise UsageError(
+            f"Cannot download the weights of {name} ({type(error).__name__}). "
+            "Go online, or start from random weights with --no-pretrained."
+        ) from error
+    if pretrained and name == "detr":
+        network.trunk.load_state_dict(detr.pretrained_weights(fetch_trunk(), network.trunk))
+    _start_output_layer(network)
+    return network.eval(), pretrained
+
+
+def extended_network(model: ModelFile, recipe: str, classes: tuple[str, ...]) -> Network:
+    """The model with all its own classes, and those of `classes` that are new to it."""
+    old, spec = load_network(model), model.spec
+    spec = replace(spec, classes=distinct_classes([*spec.classes, *classes]))
+    if recipe == "tuned":  # its cross-entropies need logits
+        spec = replace(spec, activation="logistic")
+    if spec == old.spec:
+        return old
+    if spec.architecture["kind"] == "darknet":
+        *layers, last = spec.architecture["layers"]
+        layers.append(last | {"outputs": spec.grid**2 * spec.depth})
+        spec = replace(spec, architecture=spec.architecture | {"layers": layers})
+
+    network = Network(spec)
+    _start_output_layer(network)
+    name, output = network.output_layer()
+    kept = {k: v for k, v in old.state_dict().items() if not k.startswith(f"{name}.")}
+    network.load_state_dict(kept, strict=False)
+    if spec.activation == old.spec.activation:
+        for new, learnt in zip(
+            output.parameters(), old.output_layer()[1].parameters(), strict=True
+        ):
+            per_cell = learnt.data.unflatten(0, (-1, old.spec.depth))
+            new.data.unflatten(0, (-1, spec.depth))[:, : old.spec.depth] = per_cell
+    return network.eval()
+
+
+@torch.no_grad()
+def _start_output_layer(network: Network) -> None:
+    """Begin with middling boxes and low confidence, so that the first steps are small ones."""
+    spec, (_, output) = network.spec, network.output_layer()
+    assert output.bias is not None
+    output.weight.mul_(0.05)
+    one_box = [0.5, 0.5, 0.5, 0.5, 0] if spec.activation == "linear" else [0, 0, 0, 0, -3]
+    output.bias.view(-1, spec.depth)[:] = torch.tensor(
+        one_box * spec.boxes + [0.0] * len(spec.classes)
+    )
+
+
+@torch.no_grad()
+def _timm_shape(name: str, side: int) -> tuple[int, int]:
+    try:
+        features = timm_trunk(name, side, pretrained=False).eval()(torch.zeros(1, 3, side, side))
+    except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+        raise UsageError(
+            f"--architecture {name} cannot be built for {side} pixels: {str(error).rstrip('.')}. "
+            "Use detr, yolov1, yolov1-tiny, or the name of a timm model."
+        ) from error
+    return features.shape[1], features.shape[2]

@@ -1,0 +1,72 @@
+"""The two ways to train: the paper's, and one tuned for pretrained trunks and small data sets."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.model.grid import Targets
+from pipeline.model.losses import paper_loss, tuned_loss
+from pipeline.model.spec import ModelSpec
+from pipeline.training.augment import View, paper_view, tuned_view
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    loss: Callable[[Tensor, Targets, ModelSpec], dict[str, Tensor]]
+    radius: float  # in cells: how far from its centre an object is learnt
+    draw_view: Callable[[np.random.Generator], View]
+    optimiser: Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
+    weight_decay: float
+    batch_size: int
+    learning_rate: Callable[[int], float]  # the peak, by batch size
+    schedule: Callable[[float], float]  # the share of the peak, by the share of training done
+    epochs: Callable[[int], int]  # by steps per epoch
+
+
+def _one_cycle(done: float) -> float:
+    if done < 0.15:
+        return 0.04 + 0.96 * done / 0.15
+    return (1 + math.cos(math.pi * (done - 0.15) / 0.85)) / 2
+
+
+def _paper_steps(done: float) -> float:
+    """From a tenth up to the peak; a tenth again after 75 of 135 epochs, a hundredth after 105."""
+    epoch = 135 * done
+    if epoch < 5:
+        return 0.1 + 0.9 * epoch / 5
+    return 1 if epoch < 75 else 0.1 if epoch < 105 else 0.01
+
+
+RECIPES = {
+    "tuned": Recipe(
+        loss=tuned_loss,
+        radius=1.5,
+        draw_view=tuned_view,
+        optimiser=partial(torch.optim.AdamW, fused=True),
+        weight_decay=0.05,
+        batch_size=16,
+        learning_rate=lambda _batch: 0.002,
+        schedule=_one_cycle,
+        # A small data set needs many passes to get enough steps.
+        epochs=lambda steps: min(max(20, math.ceil(1200 / steps)), 150),
+    ),
+    "paper": Recipe(
+        loss=paper_loss,
+        radius=0,
+        draw_view=paper_view,
+        optimiser=partial(torch.optim.SGD, momentum=0.9, fused=True),
+        weight_decay=0.001,
+        batch_size=64,
+        # The paper's 0.01 and decay of 0.0005 are for batches of 64, and for Darknet, whose
+        # gradient is that of half the loss.
+        learning_rate=lambda batch: 0.005 * min(batch / 64, 1),
+        schedule=_paper_steps,
+        epochs=lambda _steps: 135,
+    ),
+}

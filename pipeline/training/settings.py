@@ -1,0 +1,41 @@
+"""What a user can ask of a training run."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline.core.errors import UsageError
+
+RecipeName = Literal["tuned", "paper"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """None means "what suits the recipe, the data or the model being fine-tuned"."""
+
+    recipe: RecipeName | None = None
+    architecture: str | None = None
+    input_size: int | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    unfreeze: int | None = None
+    views: int | None = None
+    pretrained: bool = True
+    seed: int = 0
+    name: str | None = None
+    head_only: bool = False
+    accept_model_labels: bool = False
+
+    def __post_init__(self) -> None:
+        if self.recipe not in (None, "tuned", "paper"):
+            raise UsageError(f"--recipe is {self.recipe!r}. Use tuned or paper.")
+        for name in ("input_size", "epochs", "batch_size", "learning_rate", "views"):
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise UsageError(f"--{name.replace('_', '-')} is {value}. It must be above 0.")
+        if (self.unfreeze or 0) < 0 or self.seed < 0:
+            raise UsageError("--unfreeze and --seed cannot be negative.")
+        if self.input_size and (self.input_size % 32 or not 64 <= self.input_size <= 1280):
+            raise UsageError(
+                f"--input-size is {self.input_size}. Use a multiple of 32 from 64 to 1280."
+            )
