@@ -1,0 +1,97 @@
+"""The page's photos: a sample of detections, and the worst mistakes."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from io import BytesIO
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.core.errors import LookonceError
+from pipeline.formats import tables
+from pipeline.formats.originals import Originals
+from pipeline.labelling.reading import labelled_images
+from pipeline.labelling.units import Unit, table_file
+from pipeline.metrics.matching import Outcome
+from pipeline.report.drawing import Mark, detection_marks, draw
+
+PHOTOS = 12
+_UNITS = 5  # each photo's shard has to be opened, which for S3 means fetched
+_MOST_MARKS = 40
+WRONG, MISSED, RIGHT = "#ff7f45", "#f0e442", "#56b4e9"
+
+
+class Photo(NamedTuple):
+    address: str  # a data: URI
+    key: str
+    image: str
+    caption: str
+
+
+def detection_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
+    found = [image for image in labelled_images(output, newest_first[:_UNITS]) if image.labels]
+    spread = found[:: max(1, len(found) // PHOTOS)][:PHOTOS]
+    return list(
+        _photos(
+            (
+                i.row,
+                detection_marks(i.labels, i.scores, i.boxes),
+                ", ".join(dict.fromkeys(i.labels)),
+            )
+            for i in spread
+        )
+    )
+
+
+def mistake_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
+    """The images whose wrong boxes have the highest scores in all, counting a miss as one half."""
+    units = newest_first[:_UNITS]
+    images = tables.read_tables((table_file(output, "images", u) for u in units), tables.IMAGES)
+    matches = tables.read_tables((table_file(output, "matches", u) for u in units), tables.MATCHES)
+    shown = pc.field("score").is_null() | (pc.field("score") >= units[0].min_score)
+    matches = matches.filter(shown & (pc.field("outcome") != Outcome.IGNORED.text))
+    wrong = matches.filter(pc.field("outcome") != Outcome.CORRECT.text)
+    costs = pa.table({"image": wrong["image"], "cost": wrong["score"].fill_null(0.5)})
+    worst = (
+        costs.group_by("image")
+        .aggregate([("cost", "sum")])
+        .sort_by([("cost_sum", "descending"), ("image", "ascending")])
+    )
+    order = worst["image"][:PHOTOS].to_pylist()
+
+    def described(row: dict[str, Any]) -> tuple[dict[str, Any], list[Mark], str]:
+        own = matches.filter(pc.field("image") == row["image"]).to_pylist()
+        missed = sum(match["score"] is None for match in own)
+        right = sum(match["outcome"] == Outcome.CORRECT.text for match in own)
+        return (
+            row,
+            list(map(_mark, own)),
+            f"{len(own) - right - missed} wrong, {missed} missed, {right} right",
+        )
+
+    rows = images.filter(pc.is_in(images["image"], pa.array(order, pa.string()))).to_pylist()
+    return sorted(_photos(map(described, rows)), key=lambda photo: order.index(photo.image))
+
+
+def _mark(match: dict[str, Any]) -> Mark:
+    box = [match[name] for name in tables.BOX_COLUMNS]
+    if match["score"] is None:
+        return Mark(box, match["label"], MISSED)
+    return Mark(box, match["label"], RIGHT if match["outcome"] == Outcome.CORRECT.text else WRONG)
+
+
+def _photos(wanted: Iterator[tuple[dict[str, Any], list[Mark], str]]) -> Iterator[Photo]:
+    for _, same_source in groupby(wanted, key=lambda item: item[0]["source"]):
+        # The report must come out even when the inputs no longer can be read.
+        with suppress(LookonceError), Originals() as originals:
+            for row, marks, caption in same_source:
+                if data := originals.read(row):
+                    buffer = BytesIO()
+                    draw(data, marks[:_MOST_MARKS]).save(buffer, "JPEG", quality=80)
+                    address = (
+                        "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+                    )
+                    yield Photo(address, row["key"], row["image"], caption)

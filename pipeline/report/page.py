@@ -1,0 +1,108 @@
+"""One self-contained page that says how the last run went."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow.compute as pc
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pipeline import storage
+from pipeline.core.errors import UsageError
+from pipeline.core.names import counted, printable
+from pipeline.formats import tables
+from pipeline.labelling.ledger import Ledger
+from pipeline.labelling.units import Unit
+from pipeline.report import galleries
+from pipeline.report.accuracy import accuracy_of
+from pipeline.storage.files import PathLike
+
+_TREND_RUNS = 60
+_MOST_FAILURES = 100
+_MOST_CLASS_BARS = 30
+
+Row = dict[str, Any]
+
+
+class Trend(NamedTuple):
+    title: str
+    style: str  # a format specification
+    values: list[float]
+    runs: list[Row]
+
+    @property
+    def points(self) -> list[tuple[float, float]]:
+        """In a 200 by 50 drawing whose bottom is zero."""
+        top, last = max(self.values) or 1, len(self.values) - 1
+        return [
+            (round(200 * i / last, 1), round(50 - 50 * v / top, 1))
+            for i, v in enumerate(self.values)
+        ]
+
+
+def write_report(output: PathLike) -> str:
+    """Write OUTPUT/report.html and return its address."""
+    folder = storage.resolve(output)
+    runs = tables.read_tables(
+        tables.table_files(f"{folder}/runs")[-_TREND_RUNS:], tables.RUNS
+    ).to_pylist()
+    if not runs:
+        raise UsageError(
+            f"{output} holds no runs. Give the OUTPUT folder of detect, nightly or evaluate."
+        )
+    run, ledger = runs[-1], Ledger(folder)
+    units = sorted(ledger.units.values(), key=lambda unit: (unit.run, unit.first), reverse=True)
+    has_reference = run["reference_map"] is not None
+    scored = Ledger(f"{folder}/reference/{run['model']}") if has_reference else ledger
+    worked = next((row for row in reversed(runs) if row["images"]), run)
+    boxes = sorted(json.loads(worked["boxes_per_class"]).items(), key=lambda item: -item[1])
+
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("page.html").render(
+        output=printable(folder),
+        run=run,
+        worked=worked,
+        held={name: sum(getattr(unit, name) for unit in units) for name in ("images", "errors")},
+        boxes=boxes[:_MOST_CLASS_BARS],
+        trends=_trends(runs),
+        accuracy=accuracy_of(scored, run["model"]),
+        has_reference=has_reference,
+        photos=galleries.detection_gallery(folder, units),
+        failures=_failures(ledger, units),
+        colours=galleries,
+        counted=counted,
+    )
+    uri = f"{folder}/report.html"
+    storage.write(uri, page.encode())
+    return uri
+
+
+def _trends(runs: Sequence[Row]) -> list[Trend]:
+    def per_image(column: str) -> Callable[[Row], float | None]:
+        return lambda row: row[column] / row["images"] if row["images"] else None
+
+    figures: list[tuple[str, str, Callable[[Row], float | None]]] = [
+        ("New images", ",.0f", lambda row: row["images"]),
+        ("Images per second", ",.1f", lambda row: row["images_per_second"]),
+        ("Unreadable", ".1%", per_image("errors")),
+        ("With no boxes", ".1%", per_image("empty_images")),
+        ("Boxes per image", ".2f", per_image("detections")),
+        ("Mean score", ".2f", lambda row: row["mean_score"]),
+        ("Reference mAP", ".1%", lambda row: row["reference_map"]),
+    ]
+    trends = []
+    for title, style, figure in figures:
+        known = [(value, row) for row in runs if (value := figure(row)) is not None]
+        if len(known) > 1:
+            trends.append(
+                Trend(title, style, [value for value, _ in known], [row for _, row in known])
+            )
+    return trends
+
+
+def _failures(ledger: Ledger, newest_first: Sequence[Unit]) -> list[Row]:
+    failing = [unit for unit in newest_first if unit.errors][:_MOST_FAILURES]
+    rows = tables.read_tables(ledger.files("images", failing), tables.IMAGES, ("image", "error"))
+    return rows.filter(pc.field("error").is_valid())[:_MOST_FAILURES].to_pylist()

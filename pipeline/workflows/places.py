@@ -1,0 +1,33 @@
+"""Checks on where results are to be written."""
+
+import os
+
+from pipeline import storage
+from pipeline.core.errors import UsageError
+from pipeline.storage.files import PathLike
+
+_JOB_UPLOAD = "/runtime_resources/working_dir_files/"
+
+
+def lasting_place(path: PathLike) -> str:
+    uri = storage.resolve(path)
+    if _JOB_UPLOAD in uri and not storage.is_remote(uri):
+        raise UsageError(
+            f"{path} is inside the temporary folder that Ray uploaded this job to, and would "
+            "vanish with it. Give an absolute path or an s3:// address."
+        )
+    return uri
+
+
+def lasting_folder(path: PathLike) -> str:
+    uri = lasting_place(path)
+    if os.path.isfile(uri):
+        raise UsageError(f"{path} is a file. Give a folder.")
+    return uri
+
+
+def empty_folder(path: PathLike) -> str:
+    uri = lasting_folder(path)
+    if storage.list_files(uri):
+        raise UsageError(f"{path} already holds files. Give a new or empty folder.")
+    return uri
