@@ -1,5 +1,6 @@
 """The `lookonce` command. Each subcommand imports its work only when it runs."""
 
+import io
 import signal
 import sys
 
@@ -13,6 +14,8 @@ def main(*command: str) -> None:
 
     # `ray job stop` and schedulers send this. Unwind as for Ctrl-C, and let go of OUTPUT.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may not have every letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app([*command, *sys.argv[1:]], prog_name="lookonce")
     except LookonceError as error:

@@ -3,84 +3,81 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray._private import ray_constants
 
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.limits import MIB
-from pipeline.model.files import ModelFile
-from pipeline.storage import is_remote, stat
-from pipeline.storage.cache import cache_folder, cached
 
-_FORWARDED = (
-    "AWS_ENDPOINT_URL",
-    "AWS_ENDPOINT_URL_S3",
-    "AWS_REGION",
-    "AWS_DEFAULT_REGION",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "AWS_MAX_ATTEMPTS",
-)
+_CALLING_NOBODY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+}
 _embedded = False
 
 
 @contextmanager
 def connected(verbose: bool = False) -> Iterator[None]:
     """Use the caller's Ray, or else the cluster at RAY_ADDRESS, or else an embedded one."""
-    global _embedded
     if ray.is_initialized():
         yield
         return
-    options: dict[str, Any] = {
+    options = {
         "log_to_driver": verbose,
         "logging_level": logging.INFO if verbose else logging.ERROR,
     }
-    with tempfile.TemporaryDirectory(prefix="lookonce-") as private_home:
-        try:
-            if address := os.environ.get("RAY_ADDRESS"):
-                _join(address, options)
-            else:
-                with _environment(**embedded_environment(Path(private_home))):
-                    ray.init("local", **options, **embedded_options())
-                _embedded = True
-            yield
-        finally:
-            _embedded = False
-            ray.shutdown()
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    with ExitStack() as running:
+        with nullcontext() if verbose else _core_silenced():
+            address = os.environ.get("RAY_ADDRESS")
+            running.enter_context(_joined(address, options) if address else _private_ray(options))
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray has put in a handler of its own
+        yield
 
 
 def is_embedded() -> bool:
     return _embedded
 
 
-def embedded_options() -> dict[str, Any]:
+@contextmanager
+def _private_ray(options: dict[str, Any]) -> Iterator[None]:
+    global _embedded
+    # Ray remembers the first token that a process reads, so it must outlast the private home.
+    own_token = Path.home() / ".ray/auth_token"
+    if own_token.is_file():
+        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(own_token))
+    elif "RAY_AUTH_TOKEN_PATH" not in os.environ:
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Only slices of large shards pass through the object store. A small one keeps memory flat.
     store = min(max(256, 32 * (os.cpu_count() or 1)), 4096) * MIB
-    return {"include_dashboard": False, "object_store_memory": store}
+
+    beyond_loopback = ray_constants.ENABLE_RAY_CLUSTER
+    with tempfile.TemporaryDirectory(prefix="lookonce-") as home:
+        # A starting head probes cloud metadata addresses unless its home holds a launcher's file.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        try:
+            ray_constants.ENABLE_RAY_CLUSTER, _embedded = False, True
+            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase(), **_CALLING_NOBODY):
+                ray.init("local", include_dashboard=False, object_store_memory=store, **options)
+            yield
+        finally:
+            ray_constants.ENABLE_RAY_CLUSTER, _embedded = beyond_loopback, False
+            ray.shutdown()
 
 
-def embedded_environment(private_home: Path) -> dict[str, str]:
-    """A starting head probes cloud metadata addresses unless its home holds a launcher's file."""
-    (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    # Kept for the life of the process, because Ray remembers the first token that it reads.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    return {
-        "HOME": str(private_home),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-    }
-
-
-def _join(address: str, options: dict[str, Any]) -> None:
+@contextmanager
+def _joined(address: str, options: dict[str, Any]) -> Iterator[None]:
     if address.startswith(("http", "ray://")):
         raise UsageError(
             "RAY_ADDRESS names a cluster's dashboard or client port. "
@@ -93,6 +90,23 @@ def _join(address: str, options: dict[str, Any]) -> None:
             f"Cannot join the Ray cluster at {address}. Check RAY_ADDRESS and the cluster's token, "
             "or unset RAY_ADDRESS to run on this machine."
         ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _core_silenced() -> Iterator[None]:
+    """Ray's C++ core prints a harmless error for every actor pool, and a line when told not to."""
+    terminal = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere, _environment(RAY_BACKEND_LOG_LEVEL="fatal"):
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
 
 
 @contextmanager
@@ -102,63 +116,12 @@ def _environment(**values: str) -> Iterator[None]:
     try:
         yield
     finally:
-        _set_environment(before)
+        set_environment(before)
 
 
-def _set_environment(values: dict[str, str | None]) -> None:
+def set_environment(values: dict[str, str | None]) -> None:
     for name, value in values.items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
-
-
-@dataclass(frozen=True)
-class DriverEnvironment:
-    """What a worker needs in order to reach the same storage as the driver."""
-
-    values: dict[str, str | None] = field(repr=False)
-
-    @classmethod
-    def capture(cls) -> "DriverEnvironment":
-        values = {
-            name: os.environ.get(name) for name in _FORWARDED if _embedded or name in os.environ
-        }
-        if "AWS_ACCESS_KEY_ID" in values:  # a worker's own session token would not fit these keys
-            values.setdefault("AWS_SESSION_TOKEN", None)
-        if _embedded:  # workers inherited the private home
-            values |= {name: os.environ.get(name) for name in ("HOME", "LOOKONCE_CACHE")}
-        return cls(values)
-
-    def adopt(self) -> None:
-        _set_environment(self.values)
-
-
-@dataclass(frozen=True)
-class ShippedModel:
-    """A pinned model on its way to workers. Each node takes it from the driver once."""
-
-    model: ModelFile
-    contents: dict[str, ray.ObjectRef]
-
-    @classmethod
-    def of(cls, model: ModelFile) -> "ShippedModel":
-        paths = [] if _embedded else filter(None, (model.path, model.trunk_path))
-        return cls(model, {path.name: ray.put(path.read_bytes()) for path in paths})
-
-    def arrive(self) -> ModelFile:
-        for name, content in self.contents.items():
-            cached("models", name, lambda path, ref=content: path.write_bytes(ray.get(ref)))  # type: ignore[misc]
-        here, trunk = cache_folder("models"), self.model.trunk_path
-        return replace(
-            self.model, path=here / self.model.path.name, trunk_path=trunk and here / trunk.name
-        )
-
-
-def require_shared(lease: str, folder: str) -> None:
-    """The driver has just written `lease`, so a worker that lacks it has another disk."""
-    if not is_remote(lease) and stat(lease) is None:
-        raise UsageError(
-            f"A worker on {ray.util.get_node_ip_address()} cannot see {folder}, so its results "
-            "would be lost. Use s3://, or a folder that every node mounts."
-        )

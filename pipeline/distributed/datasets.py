@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 import ray
 import ray.data
+from ray.data.exceptions import ExecutionTimeoutError
 
 from pipeline.core.errors import LookonceError
-from pipeline.distributed.cluster import DriverEnvironment
+from pipeline.distributed.shipping import DriverEnvironment
 
 _LOGGERS = ("ray.data", "ray.train")
 
@@ -33,14 +35,33 @@ def dataset_of(items: Iterable[object], block_bytes: int = 1) -> ray.data.Datase
     return dataset
 
 
-def results_of(dataset: ray.data.Dataset) -> Iterator[Any]:
-    """Each result as it arrives. One that is our own error is raised, and ends the work."""
-    for bundle in dataset.iter_internal_ref_bundles():
-        for block in ray.get(bundle.block_refs):
-            for result in unpack(block) if block.num_rows else ():
-                if isinstance(result, LookonceError):
-                    raise result
-                yield result
+def results_of(
+    dataset: ray.data.Dataset, gives_up: Callable[[], bool] = lambda: False
+) -> Iterator[Any]:
+    """Each result as it arrives, until `gives_up`. One that is our own error is raised."""
+    # The public iterators hide the executor, which is the only way to stop one that is stuck.
+    bundles, _, executor = dataset._execute_to_iterator(capture_executor=False)
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(1):
+            if gives_up():
+                executor.shutdown(force=True)
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        for bundle in bundles:
+            for block in ray.get(bundle.block_refs):
+                for result in unpack(block) if block.num_rows else ():
+                    if isinstance(result, LookonceError):
+                        raise result
+                    yield result
+    finally:
+        over.set()
+        watcher.join()
+        executor.shutdown(force=True)
 
 
 def map_on_cluster(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -67,7 +88,12 @@ def ray_failures_explained(verbose: bool) -> Iterator[None]:
         handler.setLevel(logging.CRITICAL)
     try:
         yield
-    except (ray.exceptions.RayError, TimeoutError) as error:
+    except ExecutionTimeoutError as error:
+        raise LookonceError(
+            "No work finished for 30 minutes. Check that the cluster has, or can start, "
+            "the workers that this needs, then run again to resume."
+        ) from error
+    except ray.exceptions.RayError as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         raise LookonceError(
             f"Ray could not finish: {lines[-1] if lines else type(error).__name__} "

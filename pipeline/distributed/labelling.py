@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 import ray
@@ -10,11 +12,13 @@ import ray.data
 
 from pipeline.core.errors import LookonceError
 from pipeline.core.progress import SILENT, Progress
-from pipeline.distributed.cluster import DriverEnvironment, ShippedModel, require_shared
 from pipeline.distributed.datasets import dataset_of, pack, results_of, unpack
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.relay import relayed
+from pipeline.distributed.shipping import DriverEnvironment, ShippedModel, require_shared
+from pipeline.distributed.watchdog import Watchdog
 from pipeline.formats.labels.named import NamedLabels
+from pipeline.formats.slices import Slice
 from pipeline.labelling.labeller import Job, Labeller, Outcome, read_task
 from pipeline.labelling.planning import Task
 from pipeline.model.engines import Precision, create_engine
@@ -22,6 +26,13 @@ from pipeline.model.files import ModelFile
 
 #: While one unit has the engine, the others are being fetched or written.
 UNITS_PER_ACTOR = {"cpu": 2, "cuda": 4}
+
+
+class Done(NamedTuple):
+    task: int
+    part: int | None  # None for all that was left of the task
+    parts: int
+    outcome: Outcome
 
 
 def label_on_cluster(
@@ -32,45 +43,73 @@ def label_on_cluster(
     precision: Precision,
     progress: Progress,
 ) -> Iterator[Outcome]:
-    environment, overlap = DriverEnvironment.capture(), UNITS_PER_ACTOR[pool.device]
-    dataset = dataset_of((task, None) for task in tasks)
-    if any(task.is_large for task in tasks):
-        dataset = dataset.map_batches(
-            _slice_large_shards,
-            fn_args=(job.labels, environment),
-            batch_size=None,
-            batch_format="pyarrow",
-            num_cpus=0,  # the actors hold every core, so a reader that reserved one would never run
-            compute=ray.data.TaskPoolStrategy(size=pool.size),
-        )
+    environment, left = DriverEnvironment.capture(), dict(enumerate(tasks))
     with relayed(progress) if progress.detailed else nullcontext(SILENT) as ticks:
-        dataset = dataset.map_batches(
-            LabellingActor,
-            fn_constructor_args=(job, ShippedModel.of(model), pool, precision, environment, ticks),
-            batch_size=None if pool.device == "cpu" else 1,
-            batch_format="pyarrow",
-            num_cpus=pool.cpus,
-            num_gpus=pool.gpus or None,
-            compute=ray.data.ActorPoolStrategy(
-                size=pool.size,
-                max_concurrent_calls_per_actor=overlap,
-                max_tasks_in_flight_per_actor=overlap,
-                enable_true_multi_threading=True,
-            ),
-        )
-        for outcome in results_of(dataset):
-            if not progress.detailed:
-                progress.advance(outcome.work, outcome.tally.images)
-            yield outcome
+        actor = job, ShippedModel.of(model), pool, precision, environment, ticks
+        while left:
+            watchdog = Watchdog()
+            dataset = _labelled(_units(left, job.labels, pool, environment), pool, actor)
+            for done in results_of(dataset, watchdog.gives_up):
+                watchdog.saw_result(done.outcome.seconds)
+                _cross_off(done, left)
+                if not progress.detailed:
+                    progress.advance(done.outcome.work, done.outcome.tally.images)
+                yield done.outcome
+            if left and not watchdog.has_given_up:
+                raise LookonceError("Ray ended without doing all the work. Run again to resume.")
+            if left:
+                progress.say("A node was lost. Sharing its work among the others.")
+
+
+def _cross_off(done: Done, left: dict[int, Task]) -> None:
+    if (task := left.pop(done.task, None)) and done.part is not None:
+        parts = task.done_parts | {done.part}
+        if len(parts) < done.parts:
+            left[done.task] = replace(task, done_parts=parts)
+
+
+def _units(
+    tasks: dict[int, Task], labels: NamedLabels | None, pool: Pool, environment: DriverEnvironment
+) -> ray.data.Dataset:
+    """Rows of a task's number, the task, and a slice of it if it is too large for one actor."""
+    dataset = dataset_of((number, task, None) for number, task in tasks.items())
+    if not any(task.is_large for task in tasks.values()):
+        return dataset
+    return dataset.map_batches(
+        _slice_large_shards,
+        fn_args=(labels, environment),
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=0,  # the actors hold every core, so a reader that reserved one would never run
+        compute=ray.data.TaskPoolStrategy(size=pool.size),
+    )
 
 
 def _slice_large_shards(
     block: pa.Table, labels: NamedLabels | None, environment: DriverEnvironment
 ) -> Iterator[pa.Table]:
     environment.adopt()
-    for task, _ in unpack(block):
+    for number, task, _ in unpack(block):
         for piece in read_task(task, labels) if task.is_large else [None]:
-            yield pack((task, piece))
+            yield pack((number, task, piece))
+
+
+def _labelled(units: ray.data.Dataset, pool: Pool, actor_arguments: tuple) -> ray.data.Dataset:
+    overlap = UNITS_PER_ACTOR[pool.device]
+    return units.map_batches(
+        LabellingActor,
+        fn_constructor_args=actor_arguments,
+        batch_size=1 if pool.gpus else None,  # a block is one row, but Ray asks for a size on GPUs
+        batch_format="pyarrow",
+        num_cpus=pool.cpus,
+        num_gpus=pool.gpus or None,
+        compute=ray.data.ActorPoolStrategy(
+            size=pool.size,
+            max_concurrent_calls_per_actor=overlap,
+            max_tasks_in_flight_per_actor=overlap,
+            enable_true_multi_threading=True,
+        ),
+    )
 
 
 class LabellingActor:
@@ -101,10 +140,10 @@ class LabellingActor:
     def __call__(self, block: pa.Table) -> pa.Table:
         if isinstance(self._labeller, LookonceError):
             return pack(self._labeller)
-        [(task, piece)] = unpack(block)
+        [(number, task, piece)] = unpack(block)
         try:
-            return pack(
-                self._labeller.label(task, piece, suspect=next(self._calls) < self._suspects)
-            )
+            outcome = self._labeller.label(task, piece, suspect=next(self._calls) < self._suspects)
         except LookonceError as error:
             return pack(error)
+        part, parts = (piece.part, piece.parts) if isinstance(piece, Slice) else (None, 1)
+        return pack(Done(number, part, parts, outcome))

@@ -14,15 +14,16 @@ import ray.train
 import ray.train.torch
 from ray.train.torch import TorchTrainer
 
-from pipeline.core.errors import LookonceError, StorageError
+from pipeline.core.errors import LookonceError, StorageError, UsageError
 from pipeline.core.limits import MIB
 from pipeline.core.progress import Progress
-from pipeline.distributed.cluster import DriverEnvironment, ShippedModel, require_shared
 from pipeline.distributed.datasets import dataset_of, unpack
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.relay import relayed
+from pipeline.distributed.shipping import DriverEnvironment, ShippedModel, require_shared
 from pipeline.formats.labels.named import NamedLabels
 from pipeline.model.spec import ModelSpec
+from pipeline.training import peers
 from pipeline.training.dataset import read_chosen
 from pipeline.training.examples import shuffled
 from pipeline.training.loop import Batch
@@ -83,8 +84,15 @@ def _work(
         )
         return map(as_batch, batches)
 
+    refusals = []
     try:
         require_shared(plan.lease, plan.dest)
+    except UsageError as error:
+        refusals.append(error)
+    for refusal in peers.pooled(refusals):  # all stop together, or the rest would wait for one
+        return refusal
+
+    try:
         plan = replace(plan, start=start.arrive())
         run_worker(
             plan,

@@ -8,6 +8,7 @@ _IMAGE_SUFFIXES = frozenset(
     | {"avif", "heic", "heif", "hif"}
 )
 _SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|zip|parquet)$", re.IGNORECASE)
+_IN_SHARD = re.compile(_SHARD_NAME.pattern.removesuffix("$") + "#", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.([A-Za-z][A-Za-z0-9_]{0,9}|7z|3gp)$")
 
 
@@ -31,6 +32,11 @@ def without_suffix(path: str) -> str:
 
 def without_image_suffix(name: str) -> str:
     return without_suffix(name) if suffix_of(name) in _IMAGE_SUFFIXES else name
+
+
+def as_path(image: str) -> str:
+    """`a.tar#b.jpg` as `a.tar/b.jpg`: seen from outside, a shard is a folder."""
+    return _IN_SHARD.sub(r".\1/", image, count=1)
 
 
 def kind_of(path: str) -> Kind:

@@ -15,7 +15,7 @@ from pipeline.core.limits import MAX_DATASET_LABEL_BYTES
 from pipeline.core.records import Frame
 from pipeline.formats import tables
 from pipeline.formats.archives import Member
-from pipeline.formats.kinds import Kind, kind_of, suffix_of, without_suffix
+from pipeline.formats.kinds import Kind, as_path, kind_of, suffix_of, without_suffix
 from pipeline.formats.labels import coco
 from pipeline.formats.labels.discovery import read_limited
 from pipeline.formats.labels.named import NamedLabels, text_members
@@ -107,7 +107,7 @@ def _files(path: PathLike) -> Iterator[tuple[str, Member]]:
 
 def _comp_class(where: str) -> str | None:
     """The class of a file called comp4_det_test_dining_table.txt."""
-    words = without_suffix(storage.name_of(where.replace("#", "/"))).split("_")
+    words = without_suffix(storage.name_of(as_path(where))).split("_")
     lowered = [word.lower() for word in words]
     if (
         suffix_of(where) != "txt"
@@ -120,7 +120,7 @@ def _comp_class(where: str) -> str | None:
 
 def _read_voc(data: bytes, where: str, saved: SavedPredictions) -> None:
     """A file per class, whose lines start with the image; or one per image, the other way round."""
-    label, stem = _comp_class(where), without_suffix(storage.name_of(where.replace("#", "/")))
+    label, stem = _comp_class(where), without_suffix(storage.name_of(as_path(where)))
     expected = f"{'an image' if label else 'a class'}, a score, then xmin ymin xmax ymax"
     lines = lines_of(data, where)
     try:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from pipeline.core.errors import NothingFoundError
 from pipeline.core.limits import MIB
 from pipeline.formats.archives import Member
-from pipeline.formats.kinds import Kind, kind_of, suffix_of
+from pipeline.formats.kinds import Kind, as_path, kind_of, suffix_of
 from pipeline.formats.labels.discovery import Discovery, Label
 from pipeline.formats.labels.named import NamedLabels, read_named_labels
 from pipeline.formats.labels.pairing import LabelIndex
@@ -108,8 +108,7 @@ def label_images(
     """The images in `splits`, each with its label. `images` maps paths to their short forms."""
     if named:
         index = named.index
-        # Seen from outside, a shard is a folder.
-        full = {prefix.replace("#", "/") + path: path for path in images}
+        full = {as_path(prefix) + path: path for path in images}
         pairs = index.pair({whole: images[path] for whole, path in full.items()})
         paired = {full[whole]: index.candidates[i] for whole, i in pairs.items()}
     else:

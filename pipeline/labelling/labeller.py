@@ -45,6 +45,7 @@ class Outcome:
     unfinished: dict[str, str] = field(default_factory=dict)  # why, by source
     work: float = 0  # in bytes of input
     started_at: float = field(default_factory=time.time)
+    seconds: float = 0
 
 
 def read_task(task: Task, labels: NamedLabels | None) -> Iterator[Slice | Outcome]:
@@ -78,6 +79,7 @@ class Labeller:
                 raise  # it would be the same for every task
             except (LookonceError, MemoryError) as error:
                 outcome.unfinished |= _unfinished(task, error).unfinished
+        outcome.seconds = time.time() - outcome.started_at
         return outcome
 
     def _label_slice(self, task: Task, piece: Slice, work: float, suspect: bool) -> Tally:

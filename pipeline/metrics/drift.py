@@ -14,6 +14,7 @@ BEST_SCORE = "mean best score"
 BOXES = "boxes per image of "
 
 ENOUGH_IMAGES = 20
+FEW_ERRORS = 3  # this many unreadable images never count as a share
 _STANDARD_ERRORS = 4  # some twenty figures are tested every night
 _LEAST_CHANGE = {ERRORS: 0.01, EMPTY: 0.05, BEST_SCORE: 0.03}
 _LEAST_BOX_CHANGE, _LEAST_BOX_RATIO = 0.02, 1.5
@@ -45,7 +46,7 @@ def shifts(tonight: Night, recent: Sequence[Night], same_model: Sequence[Night])
         now, before = _figure(tonight, name), _added([_figure(night, name) for night in nights])
         if min(now.images, before.images) < ENOUGH_IMAGES:
             continue
-        if _matters(name, now.mean, before.mean) and _beyond_chance(now, before):
+        if _matters(name, now.mean, before.mean) and _beyond_chance(name, now, before):
             shown = ".1%" if name in (ERRORS, EMPTY) else ".2f"
             yield f"The {name} went from {before.mean:{shown}} to {now.mean:{shown}}."
 
@@ -66,8 +67,10 @@ def _matters(name: str, now: float, before: float) -> bool:
     )
 
 
-def _beyond_chance(now: Moments, before: Moments) -> bool:
+def _beyond_chance(name: str, now: Moments, before: Moments) -> bool:
     # The larger estimate, so that neither one flock of sheep nor a night without any raises a flag.
     separate = now.variance / now.images + before.variance / before.images
     pooled = _added([now, before]).variance * (1 / now.images + 1 / before.images)
+    if name == ERRORS:  # these never come in flocks within an image, but a few are always forgiven
+        separate = 0 if now.total > FEW_ERRORS else math.inf
     return abs(now.mean - before.mean) > _STANDARD_ERRORS * math.sqrt(max(separate, pooled))

@@ -67,6 +67,8 @@ def plan_training(
     is_published = parent.needs_trunk if parent else network.spec.architecture["kind"] == "detr"
     if settings.head_only and (unfreeze or not pretrained or not is_published):
         raise UsageError("--head-only needs the published detr trunk, frozen. Leave it out.")
+    if workers > len(train):
+        raise UsageError(f"{len(train)} images are too few for {workers} workers. Lower --workers.")
     per_worker = max(1, min(settings.batch_size or recipe.batch_size, len(train)) // workers)
     steps = len(train) // workers // per_worker
     schedule = Schedule(

@@ -94,10 +94,12 @@ def label(
     with exclusive(run.output, progress) as lease:
         ledger = _open_ledger(run.output)
         ledger.settle()
+        if not ledger.exists:
+            ledger.save()
         plan = plan_work(found.sources, ledger, policy)
         run.skipped_images = plan.skipped_images
         run.tally.remarks += found.remarks
-        with _recording(run, ledger, lease):
+        with _recording(run, lease):
             if plan.tasks:
                 rows = RowSettings(
                     model=model.id,
@@ -164,8 +166,6 @@ def _execute(
         run.device, run.precision, run.workers = pool.device, precision, pool.size
         if pool.device == "cuda" and not capacity.gpus:
             progress.say("No GPU is up yet. Asking the cluster for one, and waiting.")
-        if not ledger.exists:
-            ledger.save()
         ledger.record_model(model.id, model.spec.classes, model.trained_on())
         journal.mark_started(run.output, run.id, run.night)
 
@@ -187,7 +187,7 @@ def _execute(
 
 
 @contextmanager
-def _recording(run: Run, ledger: Ledger, lease: str) -> Iterator[None]:
+def _recording(run: Run, lease: str) -> Iterator[None]:
     """Write the run's row however it ends."""
     try:
         yield
@@ -195,7 +195,6 @@ def _recording(run: Run, ledger: Ledger, lease: str) -> Iterator[None]:
         run.problems.append(str(error) or "The run was interrupted.")
         with suppress(LookonceError):
             check_held(lease)
-            if ledger.exists:
-                run.record()
+            run.record()
         raise
     run.record()

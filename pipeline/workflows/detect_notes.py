@@ -4,18 +4,17 @@ from pipeline.core.names import counted, first_few
 from pipeline.labelling.ledger import Ledger
 from pipeline.labelling.planning import Plan, Policy
 from pipeline.labelling.scoring import stale_verdicts
+from pipeline.metrics.drift import FEW_ERRORS
 from pipeline.metrics.thresholds import Thresholds
 from pipeline.workflows.detect_settings import DetectSettings
 from pipeline.workflows.runs import Run
-
-_FEW_ERRORS = 3  # in a small run, this many bad images never count as a share
 
 
 def review_run(
     run: Run, plan: Plan, ledger: Ledger, policy: Policy, settings: DetectSettings
 ) -> None:
     tally = run.tally
-    too_many = tally.errors > max(_FEW_ERRORS, settings.max_error_share * tally.images)
+    too_many = tally.errors > max(FEW_ERRORS, settings.max_error_share * tally.images)
     nothing_readable = (
         tally.errors == tally.images > 0 and plan.skipped_errors == plan.skipped_images
     )

@@ -12,7 +12,7 @@ from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Truth
 from pipeline.core.threads import threaded_map
 from pipeline.formats import tables
-from pipeline.formats.kinds import without_image_suffix, without_suffix
+from pipeline.formats.kinds import as_path, without_image_suffix, without_suffix
 from pipeline.formats.labels.discovery import read_label
 from pipeline.formats.labels.named import NamedLabels, read_named_labels
 from pipeline.formats.labels.paths import anchor_of
@@ -94,7 +94,7 @@ def _labelled_images(
 ) -> tuple[list[str], list[Truth], dict[str, int]]:
     """Names and labels of the images to score, and each predicted image's place among them."""
     candidates = named.index.candidates
-    paths = {name: name.replace("#", "/") if saved.frames else name for name in saved.images}
+    paths = {name: as_path(name) for name in saved.images}
     paired = named.index.pair({path: storage.name_of(path) for path in paths.values()})
     if saved.images and not paired:
         raise UsageError(

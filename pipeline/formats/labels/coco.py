@@ -31,9 +31,16 @@ def corners(bbox: Any) -> list[float]:
     return [left, top, left + width, top + height]
 
 
+def _name_of(category: dict[str, Any]) -> str:
+    name = "" if category["name"] is None else str(category["name"]).replace("\0", "").strip()
+    if not name:
+        raise ValueError(f"category {category['id']} has no name")
+    return name
+
+
 def parse_coco(content: dict[str, Any], where: str) -> CocoFile:
     with parsing(where, "COCO JSON with images, categories and annotations"):
-        categories = {id_text(c["id"]): str(c["name"]).strip() for c in content["categories"]}
+        categories = {id_text(c["id"]): _name_of(c) for c in content["categories"]}
         images = {id_text(image["id"]): image for image in content["images"]}
         if len(images) < len(content["images"]):
             raise ValueError("two images share an id")

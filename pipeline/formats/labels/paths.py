@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from pipeline.core.digest import fingerprint
-from pipeline.formats.kinds import without_image_suffix
+from pipeline.formats.kinds import as_path, without_image_suffix
 
 IMAGE_FOLDERS = ("images", "jpegimages")
 _LAYOUT_FOLDERS = frozenset({*IMAGE_FOLDERS, "labels", "annotations", "data", "", ".", ".."})
@@ -24,7 +24,7 @@ def anchor_of(path: str) -> Anchor:
 
 def export_stem(image: str) -> str:
     """An image's name in exports: readable, safe anywhere, and unique to where the image lies."""
-    path = image.replace("#", "/")
+    path = as_path(image)
     stem = re.sub(r"[^A-Za-z0-9]+", "_", without_image_suffix(path.rpartition("/")[2])).strip("_")
     return f"{stem[:80] or 'image'}-{fingerprint(path)[:10]}"
 

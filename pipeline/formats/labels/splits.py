@@ -56,7 +56,7 @@ def _names_in_yaml(split: str, files: Mapping[str, Member], prefix: str) -> list
         if suffix_of(path) in ("yaml", "yml"):
             where = prefix + path
             data = read_limited(member, where, MAX_IMAGE_LABEL_BYTES)
-            places = parse_dataset_yaml(data, where).get(split, []) if b"names" in data else []
+            places = parse_dataset_yaml(data, where).get(split, [])
             for place in [places] if isinstance(places, str) else places:
                 if isinstance(place, str):
                     names += anchor_of(place.replace("\\", "/").removesuffix(".txt") + "/")[-2:-1]

@@ -19,6 +19,9 @@ def may_list_classes(name: str) -> bool:
 
 
 def parse_dataset_yaml(data: bytes, where: str) -> dict:
+    """Empty for YAML of another kind, which need not even be valid."""
+    if not re.search(rb"""\bnames["']?\s*:""", data.replace(b"\0", b"")):
+        return {}
     with parsing(where, "YAML with a list of `names`"):
         try:
             # The base loader keeps every value as text, so a class called "no" stays "no".
@@ -32,8 +35,6 @@ def parse_class_list(data: bytes, where: str) -> dict[int, str]:
     """Class names by number. Empty for YAML of another kind."""
     if suffix_of(where) not in ("yaml", "yml"):
         return dict(enumerate(line for _, line in lines_of(data, where)))
-    if b"names" not in data.replace(b"\0", b""):
-        return {}
     names = parse_dataset_yaml(data, where).get("names", [])
     with parsing(where, "YAML with a list of `names`"):
         if isinstance(names, str):

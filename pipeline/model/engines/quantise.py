@@ -51,11 +51,11 @@ def _worth_quantising(graph: Graph) -> Iterator[tuple[str, nn.Module]]:
     layers = [(n, m) for n, m in graph.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)]
     # The first layer alone would double the error, and the last gives the coordinates.
     for name, layer in layers[1 : None if graph.head is None else -1]:
-        if (
-            layer.groups == 1
-            if isinstance(layer, nn.Conv2d)
-            else layer.weight.numel() > _LARGE_MATRIX
-        ):
+        if isinstance(layer, nn.Linear):
+            if layer.weight.numel() > _LARGE_MATRIX:
+                yield name, layer
+        # A convolutional head is a hundredth of the work, and in int8 costs over a point of mAP.
+        elif layer.groups == 1 and name.startswith("trunk."):
             yield name, layer
 
 

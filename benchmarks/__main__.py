@@ -1,0 +1,24 @@
+"""python -m benchmarks PHOTOS [NAME ...]
+
+PHOTOS is a folder of tar shards of labelled VOC photos. With no NAME, `peers` runs.
+"""
+
+import argparse
+import importlib
+import os
+import tempfile
+from pathlib import Path
+
+NAMES = ["peers", "paper", "inputs", "startup", "scale", "tables", "scoring", "training"]
+
+parser = argparse.ArgumentParser(usage=__doc__)
+parser.add_argument("photos", type=Path)
+parser.add_argument("names", nargs="*", metavar="|".join(NAMES))
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(NAMES):
+    parser.error(f"there is no benchmark called {unknown.pop()}")
+
+for name in arguments.names or NAMES[:1]:
+    print(f"\n== {name}, on {os.cpu_count()} cores ==", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        importlib.import_module(f"benchmarks.{name}").run(arguments.photos.resolve(), Path(scratch))

@@ -1,0 +1,59 @@
+"""Streaming training through Ray Train, against the same steps fed from memory."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import pipeline
+from benchmarks.harness import photos_in, show
+from pipeline.core.progress import Progress
+from pipeline.model.darknet_cfg import VOC_CLASSES
+from pipeline.model.engines.graph import as_network_input
+from pipeline.model.losses import tuned_loss
+from pipeline.training.initial import new_network
+from pipeline.training.settings import TrainSettings
+from pipeline.training.stream import as_batch, augmented
+
+OPTIONS = {"architecture": "resnet18", "input_size": 224, "pretrained": False}
+
+
+class Stopwatch(Progress):
+    def __init__(self) -> None:
+        self.steps: list[tuple[float, int]] = []
+
+    def start(self, stage: str, total: float) -> None:
+        self.steps.clear()
+
+    def advance(self, work: float, images: int) -> None:
+        self.steps.append((time.perf_counter(), images))
+
+    @property
+    def rate(self) -> float:
+        times, images = zip(*self.steps, strict=True)
+        return sum(images[1:]) / (times[-1] - times[0])
+
+
+def plain_loop(photos: Path) -> float:
+    network, _ = new_network(TrainSettings(**OPTIONS), "tuned", VOC_CLASSES)
+    network.train().to(memory_format=torch.channels_last)
+    rows = list(augmented(photos_in(photos, 16), network.spec, "tuned", np.random.default_rng(0)))
+    pixels, targets = as_batch({name: np.stack([row[name] for row in rows]) for name in rows[0]})
+    optimiser, watch = torch.optim.AdamW(network.parameters(), fused=True), Stopwatch()
+    for _ in range(12):
+        optimiser.zero_grad()
+        sum(
+            tuned_loss(network(as_network_input(pixels)), targets, network.spec).values()
+        ).backward()
+        optimiser.step()
+        watch.advance(1, len(rows))
+    return watch.rate
+
+
+def run(photos: Path, scratch: Path) -> None:
+    plain, watch, started = plain_loop(photos), Stopwatch(), time.perf_counter()
+    pipeline.train(photos, scratch / "model", epochs=1, progress=watch, **OPTIONS)
+    show("a plain torch loop, ResNet-18 at 224 pixels", f"{plain:.1f}/s")
+    show("lookonce train, streaming", f"{watch.rate:.1f}/s, {watch.rate / plain:.0%} of that")
+    show("  the whole job, for one epoch", f"{time.perf_counter() - started:.0f} s")

@@ -1,0 +1,117 @@
+"""The deployment files and the docs' snippets, as far as they can be checked offline."""
+
+import json
+import re
+import shutil
+import subprocess
+from importlib.resources import files
+
+import jsonschema
+import pytest
+import yaml
+
+from pipeline.cli.app import app
+from pipeline.workflows.nightly import nightly
+from tests.conftest import require
+from tests.support.scenes import put, shard
+from tests.support.servers import ROOT
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+
+
+def test_the_launcher_file():
+    text = (ROOT / "ray_cluster.yaml").read_text()
+    config = yaml.safe_load(text)
+    jsonschema.validate(
+        config, json.loads((files("ray") / "autoscaler/ray-schema.json").read_text())
+    )
+    head, worker = (
+        config["available_node_types"][name] for name in (config["head_node_type"], "gpu_spot")
+    )
+    assert (
+        "GPU" not in head["resources"] and worker["resources"]["GPU"] and worker["min_workers"] == 0
+    )
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert (
+        "RAY_AUTH_MODE=token" in text
+        and "LOOKONCE_DEVICE=cuda" in text
+        and "AWS_SECRET" not in text
+    )
+
+
+def test_the_cron_job_forbids_overlap_and_waits_for_the_ray_job():
+    objects = {
+        o["kind"]: o
+        for o in yaml.safe_load_all((ROOT / "infra/kubernetes/cronjob.yaml").read_text())
+    }
+    ray_job = yaml.safe_load((ROOT / "infra/kubernetes/rayjob.yaml").read_text())
+    assert objects["CronJob"]["spec"]["concurrencyPolicy"] == "Forbid"
+    assert f"rayjob/{ray_job['metadata']['name']}" in str(objects["CronJob"])
+    assert (ROOT / ray_job["spec"]["entrypoint"]).is_file()
+
+
+def test_the_kubernetes_objects_fit_its_schemas():
+    from kubernetes_validate import utils
+
+    objects = list(yaml.safe_load_all((ROOT / "infra/kubernetes/cronjob.yaml").read_text()))
+    cluster = yaml.safe_load((ROOT / "infra/kubernetes/rayjob.yaml").read_text())["spec"][
+        "rayClusterSpec"
+    ]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        objects.append({"apiVersion": "v1", "kind": "PodTemplate", "template": group["template"]})
+    for described in objects:
+        assert utils.validate(described, utils.latest_version(), strict=True)
+
+
+def test_the_iam_policy_can_change_only_the_output():
+    for statement in json.loads((ROOT / "infra/iam-policy.json").read_text())["Statement"]:
+        if not set(statement["Action"]) <= {"s3:GetObject", "s3:ListBucket"}:
+            assert statement["Resource"] == ["arn:aws:s3:::my-bucket/labels/*"]
+        assert not any("*" in action for action in statement["Action"])
+
+
+def test_the_systemd_units(tmp_path):
+    require(shutil.which("systemd-analyze"), "systemd is not installed")
+    for unit in (ROOT / "infra/systemd").iterdir():
+        put(
+            tmp_path,
+            {unit.name: re.sub(r"ExecStart=\S+", "ExecStart=/bin/true", unit.read_text()).encode()},
+        )
+    checked = subprocess.run(
+        ["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True
+    )
+    assert checked.returncode == 0 and "lookonce" not in checked.stderr, checked.stderr
+
+
+def test_the_example_settings_are_accepted():
+    from typer.main import get_command
+
+    root = get_command(app)
+    parent = root.context_class(root, info_name="lookonce")
+    context = root.commands["nightly"].make_context(
+        "nightly", ["--config", str(ROOT / "infra/lookonce.toml")], parent
+    )
+    assert context.params["output"] == "s3://my-bucket/labels"
+
+
+def test_the_cookbook_runs(in_process, model, tmp_path, monkeypatch):
+    from pipeline.workflows.promote import promote
+
+    put(tmp_path, {"in/a.tar": shard(range(40), 3), "in/bad.jpg": b"no"})
+    promote(tmp_path / "registry", model, val=tmp_path / "in", target_precision=0.9)
+    nightly([tmp_path / "in"], tmp_path / "labels", model=tmp_path / "registry")
+    monkeypatch.chdir(tmp_path)
+    setup, *recipes = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/cookbook.md").read_text(), re.S
+    )
+    assert len(recipes) >= 10
+    for recipe in recipes:
+        *steps, answer = recipe.replace("dog", "red").replace("person", "blue").strip().splitlines()
+        exec(setup + "\n".join(steps), scope := {})
+        assert len(eval(answer, scope)), recipe
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,96 @@
+"""The batched engine against the reference: on the CPU always, and on a GPU if there is one.
+
+These need no Ray, no network and no data: `pytest tests/test_engines.py`.
+"""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pipeline.core.errors import ImageError, LookonceError
+from pipeline.model.engines.batched import BatchedEngine
+from pipeline.model.engines.cpu import CpuEngine
+from pipeline.model.engines.cuda import CudaEngine
+from pipeline.model.engines.graph import TorchRunner, detector
+from pipeline.training.initial import new_network
+from pipeline.training.settings import TrainSettings
+from tests.support.models import colour_network
+from tests.support.scenes import encoded, scene, stored_with
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+JPEGS = [stored_with(1 + n, scene(n).picture) for n in range(8)]
+OTHERS = [
+    scene(8).png(),
+    encoded(scene(9).picture.convert("CMYK"), "JPEG"),
+    encoded(Image.new("RGB", (1, 1))),
+]
+
+
+@pytest.fixture(
+    params=[
+        "cpu-fp32",
+        *(pytest.param(f"cuda-{p}", marks=needs_gpu) for p in ("fp32", "fp16", "bf16")),
+    ]
+)
+def batched(request):
+    device, precision = request.param.split("-")
+    kind = CudaEngine if device == "cuda" else BatchedEngine
+    return lambda network, size=4: kind(
+        network.spec, detector(network), precision, 2, batch_size=size
+    )
+
+
+def reference(network):
+    return CpuEngine(network.spec, TorchRunner(detector(network), "fp32"), 1)
+
+
+def assert_agree(results, expected):
+    for ours, theirs in zip(results, expected, strict=True):
+        assert isinstance(ours, ImageError) == isinstance(theirs, ImageError)
+        if not isinstance(ours, ImageError):
+            assert ours.frame == theirs.frame
+            mine, other = (
+                np.column_stack([d.classes, d.boxes, d.scores]) for _, d in (ours, theirs)
+            )
+            mine, other = (rows[np.lexsort(rows[:, :3].round().T)] for rows in (mine, other))
+            np.testing.assert_allclose(mine, other, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "broken", [b"", JPEGS[0][:700], JPEGS[0][:600] + b"\xff\xd8\xff\xd9"], ids=len
+)
+def test_mixed_batches_agree_with_the_reference(batched, broken):
+    images, network = [*JPEGS[:3], broken, *JPEGS[3:], *OTHERS], colour_network()
+    expected = list(reference(network).predict(images, 0.3))
+    assert isinstance(expected[3], ImageError) and len(expected[0].detections.scores) == 3
+    assert_agree(batched(network).predict(images, 0.3), expected)
+
+
+def test_an_images_result_does_not_depend_on_its_batch(batched):
+    network, _ = new_network(TrainSettings(input_size=64, pretrained=False), "tuned", ("a", "b"))
+    engine = batched(network)
+    [alone], among = engine.predict(JPEGS[5:6], 0.001), list(engine.predict(JPEGS, 0.001))[5]
+    assert len(alone.detections.scores)
+    np.testing.assert_allclose(alone.detections.boxes, among.detections.boxes, atol=0.01)
+    np.testing.assert_allclose(alone.detections.scores, among.detections.scores, atol=1e-4)
+
+
+def test_the_batch_shrinks_when_memory_runs_out(batched, monkeypatch):
+    network = colour_network()
+    engine = batched(network, size=8)
+    real = engine.compile
+
+    def compile_if_small(pixels):
+        if len(pixels) > 2:
+            raise torch.OutOfMemoryError
+        return real(pixels)
+
+    monkeypatch.setattr(engine, "compile", compile_if_small)
+    assert_agree(engine.predict(JPEGS, 0.3), reference(network).predict(JPEGS, 0.3))
+    assert engine.batch_size == 2
+
+
+def test_overflow_is_an_error_and_not_an_empty_image(batched):
+    with pytest.raises(LookonceError, match="not finite"):
+        list(batched(colour_network((float("inf"),) * 3)).predict(JPEGS, 0.3))

@@ -1,0 +1,177 @@
+"""Whatever dies, the tables end up as an undisturbed run's."""
+
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from pipeline import storage
+from pipeline.core.errors import StorageError
+from tests.conftest import require
+from tests.support.results import assert_same_results, command, lookonce, table
+from tests.support.scenes import labelled_files, put, scene, shard
+from tests.support.servers import ROOT, Cluster, kill_tree, wait_until
+
+
+@pytest.fixture
+def unreliable_s3(monkeypatch):
+    """Serves one object, after doing what each word of `faults` says to one request."""
+    body, faults = bytes(range(256)) * 20_000, []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            fault = faults.pop(0) if faults else None
+            rest = body[int(self.headers.get("Range", "bytes=0-")[6:-1]) :]
+            self.send_response({"throttle": 503, "fail": 500}.get(fault, 200))
+            rest = (
+                b"<Error><Code>SlowDown</Code></Error>" if fault in ("throttle", "fail") else rest
+            )
+            self.send_header("Content-Length", str(len(rest)))
+            self.send_header("ETag", '"same"')
+            self.end_headers()
+            self.wfile.write(rest[: len(rest) // 2] if fault == "cut" else rest)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tests")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests")
+        yield body, faults
+        server.shutdown()
+
+
+def test_throttling_errors_and_cut_streams_are_retried(unreliable_s3, monkeypatch):
+    body, faults = unreliable_s3
+    monkeypatch.setattr(time, "sleep", lambda _seconds: None)
+    faults += ["throttle", "cut", "fail", "cut"]
+    assert storage.read("s3://bucket/a") == body and not faults
+    faults += ["cut"] * 99
+    with pytest.raises(StorageError, match="s3://bucket/a"):
+        storage.read("s3://bucket/a")
+
+
+def test_an_image_that_crashes_its_worker_becomes_an_error_row(model, tmp_path):
+    put(tmp_path / "in", labelled_files(range(5)) | {"00002.png": scene(2).png() + b"CRASH"})
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests/support/crashing")}
+    done = lookonce("detect", tmp_path / "in", tmp_path / "out", "--model", model, env=environment)
+    assert done.returncode == 0, done.stderr
+    images = table(tmp_path / "out", "images")
+    assert images.status.tolist() == ["ok", "ok", "error", "ok", "ok"]
+    assert "crashed its decoder twice" in images.error[2]
+
+
+class Saboteur:
+    """Runs `detect` again and again on one OUTPUT, with one fault after another."""
+
+    def __init__(self, cluster, s3_server, arguments, output, seed):
+        self.cluster, self.s3_server, self.arguments, self.output = (
+            cluster,
+            s3_server,
+            arguments,
+            output,
+        )
+        self.random, self.driver, self.others = random.Random(seed), None, []
+
+    def start(self):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command(*self.arguments), env=self.cluster.environment, **quiet)
+
+    def strike(self, fault):
+        """Wait until work is under way, then strike. False if the work ended first."""
+        self.driver = self.driver or self.start()
+        before = self.markers()
+        wait_until(lambda: self.markers() - before or self.driver.poll() is not None)
+        time.sleep(self.random.uniform(0, 0.15))
+        if self.driver.poll() is not None:
+            return False
+        return getattr(self, fault)() is not False
+
+    def markers(self):
+        found = storage.list_files(f"{self.output}/_lookonce/journal")
+        return {entry.uri for entry in found if "/done-" in entry.uri}
+
+    def kill_driver(self, how=signal.SIGKILL):
+        self.driver.send_signal(how)
+        assert "Traceback" not in self.driver.communicate(timeout=60)[1]
+        self.driver = None
+
+    def interrupt_driver(self):
+        self.kill_driver(signal.SIGINT)
+
+    def kill_driver_twice(self):
+        """The second time at any moment of starting up and recovering."""
+        self.kill_driver()
+        self.driver = self.start()
+        time.sleep(self.random.uniform(0.3, 3))
+        self.kill_driver()
+
+    def kill_actor(self):
+        actors = self.cluster.processes_named("LabellingActor")
+        return bool(actors) and self.random.choice(actors).kill()
+
+    def kill_node(self):
+        kill_tree(self.cluster.nodes.pop(self.random.randrange(1, 3)))
+        self.cluster.add_node()
+
+    def kill_node_for_good(self):
+        kill_tree(self.cluster.nodes.pop())
+
+    def restart_storage(self):
+        self.s3_server.stop()
+        self.s3_server.start()
+
+    def overlap(self):
+        self.others.append(self.start())
+
+    def finish(self):
+        """Runs that were not themselves killed must all succeed, with no further help."""
+        for process in [self.driver or self.start(), *self.others]:
+            _, errors = process.communicate(timeout=240)
+            assert process.returncode == 0, errors
+
+
+def survive(rounds, shards, s3_server, bucket, model, detect):
+    files = {f"{n}.tar": shard(range(8 * n, 8 * n + 8), 2) for n in range(shards)}
+    source = put(f"{bucket}/in", files | labelled_files(range(9000, 9020)) | {"bad.png": b"no"})
+    detect(source, f"{bucket}/calm")
+    struck = Counter()
+    with Cluster(**s3_server.environment) as cluster:
+        cluster.add_node(), cluster.add_node()
+        for number, faults in enumerate(rounds):
+            output = f"{bucket}/out-{number}"
+            saboteur = Saboteur(
+                cluster, s3_server, ("detect", source, output, "--model", model), output, number
+            )
+            struck.update(fault for fault in faults if saboteur.strike(fault))
+            saboteur.finish()
+            assert_same_results(output, f"{bucket}/calm")
+    print(struck)
+    return struck
+
+
+def test_a_few_faults(s3_server, bucket, model, detect):
+    faults = ["kill_driver", "interrupt_driver", "overlap", "kill_actor", "kill_node_for_good"]
+    assert survive([faults], 150, s3_server, bucket, model, detect).keys() == set(faults)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3000)
+def test_thirty_faults(s3_server, bucket, model, detect):
+    require(s3_server.is_minio, "only MinIO keeps its objects through a restart")
+    kinds = [
+        "kill_driver_twice",
+        "kill_driver",
+        "kill_actor",
+        "kill_node",
+        "restart_storage",
+        "overlap",
+    ]
+    rounds = [random.Random(seed).sample(kinds * 2, 12) for seed in range(3)]
+    struck = survive(rounds, 400, s3_server, bucket, model, detect)
+    assert struck.total() >= 30 and struck.keys() == set(kinds)
