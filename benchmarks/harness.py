@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -39,17 +40,18 @@ def timed(*arguments: object, env: dict[str, str] | None = None) -> Timed:
             [sys.executable, *map(str, arguments)], stdout=log, stderr=log, env=env
         )
         actors: list[psutil.Process] = []
+        over = threading.Event()
+        threading.Thread(target=lambda: (process.wait(), over.set()), daemon=True).start()
         for tick in itertools.count():
             with suppress(psutil.Error):
-                if tick % 20 == 19:  # walking the process table costs enough to show in a rate
+                if tick % 8 == 7 and not actors:  # walking the process table shows in a rate
                     family = process.children(recursive=True)
                     actors = [p for p in family if "LabellingActor" in "".join(p.cmdline())]
                 for role, member in (("driver", process), *(("actor", actor) for actor in actors)):
                     peaks[role] = max(peaks[role], member.memory_info().rss)
                 cpu = sum(process.cpu_times()[:2])
-            if process.poll() is not None:
+            if over.wait(0.25):
                 break
-            time.sleep(0.05)
         log.seek(0)
         printed = log.read()
     if process.returncode:

@@ -23,6 +23,8 @@ _CALLING_NOBODY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
 }
+# Only a dashboard would read these, and keeping them takes a share of a small machine.
+_UNWATCHED = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 _embedded = False
 
 
@@ -68,7 +70,9 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         try:
             ray_constants.ENABLE_RAY_CLUSTER, _embedded = False, True
-            with _environment(HOME=home, PYTHONUSERBASE=site.getuserbase(), **_CALLING_NOBODY):
+            with _environment(
+                HOME=home, PYTHONUSERBASE=site.getuserbase(), **_CALLING_NOBODY, **_UNWATCHED
+            ):
                 ray.init("local", include_dashboard=False, object_store_memory=store, **options)
             yield
         finally:
@@ -98,7 +102,7 @@ def _joined(address: str, options: dict[str, Any]) -> Iterator[None]:
 
 @contextmanager
 def _core_silenced() -> Iterator[None]:
-    """Ray's C++ core prints a harmless error for every actor pool, and a line when told not to."""
+    """Ray's core prints a harmless error for every actor pool, and a line when told not to."""
     terminal = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere, _environment(RAY_BACKEND_LOG_LEVEL="fatal"):
