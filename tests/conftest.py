@@ -118,9 +118,9 @@ def place(request, tmp_path):
 
 @pytest.fixture(scope="session")
 def dev_output(ray_cluster, data, tmp_path_factory):
-    """The 500 VOC photos, labelled once by voc-fast."""
+    """The 500 VOC photos, labelled once with default settings."""
     import pipeline
 
     output = tmp_path_factory.mktemp("dev")
-    pipeline.detect(data / "voc/dev", output, model="voc-fast")
+    pipeline.detect(data / "voc/dev", output)
     return output

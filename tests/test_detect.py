@@ -146,8 +146,8 @@ def test_voc_finds_real_objects(detect, tmp_path):
     np.testing.assert_allclose(best[BOX].values[1] / 10, best[BOX].values[0], atol=8)
 
 
-def test_voc_fast_passes_the_papers_figure(dev_output):
-    assert table(dev_output, "ap").query("protocol == 'voc07'").ap.mean() >= 0.634
+def test_the_default_models_accuracy(dev_output):
+    assert table(dev_output, "ap").query("protocol == 'voc07'").ap.mean() >= 0.70
 
 
 @pytest.mark.slow
@@ -159,5 +159,6 @@ def test_bundled_accuracy_from_s3(name, target, ray_cluster, data, bucket):
     reference = pipeline.detect(f"{bucket}/in", f"{bucket}/fp32", model=name, precision="fp32")
     for run in (default, reference):
         print(name, run.precision, [run.mean_ap(p) for p in ("voc07", "voc12", "coco")])
+    print(table(f"{bucket}/int8", "ap").query("protocol == 'voc07'")[["label", "truths", "ap"]])
     assert default.precision == "int8" and default.mean_ap() >= target
     assert abs(default.mean_ap() - reference.mean_ap()) <= 0.005

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import threading
 import time
-from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -136,42 +135,35 @@ class Saboteur:
             assert process.returncode == 0, errors
 
 
-def survive(rounds, shards, s3_server, bucket, model, detect):
+def survive(faults, shards, s3_server, bucket, model, detect):
+    """Deal every fault in turn, starting on a new OUTPUT whenever the work runs out first."""
     files = {f"{n}.tar": shard(range(8 * n, 8 * n + 8), 2) for n in range(shards)}
     source = put(f"{bucket}/in", files | labelled_files(range(9000, 9020)) | {"bad.png": b"no"})
     detect(source, f"{bucket}/calm")
-    struck = Counter()
+    left = list(faults)
     with Cluster(**s3_server.environment) as cluster:
         cluster.add_node(), cluster.add_node()
-        for number, faults in enumerate(rounds):
+        for number in range(3 * len(faults)):
             output = f"{bucket}/out-{number}"
-            saboteur = Saboteur(
-                cluster, s3_server, ("detect", source, output, "--model", model), output, number
-            )
-            struck.update(fault for fault in faults if saboteur.strike(fault))
+            arguments = "detect", source, output, "--model", model
+            saboteur = Saboteur(cluster, s3_server, arguments, output, seed=number)
+            while left and saboteur.strike(left[0]):
+                del left[0]
             saboteur.finish()
             assert_same_results(output, f"{bucket}/calm")
-    print(struck)
-    return struck
+            if not left:
+                return
+    pytest.fail(f"the work always ended before {left[0]}")
 
 
 def test_a_few_faults(s3_server, bucket, model, detect):
-    faults = ["kill_driver", "interrupt_driver", "overlap", "kill_actor", "kill_node_for_good"]
-    assert survive([faults], 150, s3_server, bucket, model, detect).keys() == set(faults)
+    faults = ["kill_driver", "overlap", "kill_actor", "interrupt_driver", "kill_node_for_good"]
+    survive(faults, 200, s3_server, bucket, model, detect)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3000)
 def test_thirty_faults(s3_server, bucket, model, detect):
     require(s3_server.is_minio, "only MinIO keeps its objects through a restart")
-    kinds = [
-        "kill_driver_twice",
-        "kill_driver",
-        "kill_actor",
-        "kill_node",
-        "restart_storage",
-        "overlap",
-    ]
-    rounds = [random.Random(seed).sample(kinds * 2, 12) for seed in range(3)]
-    struck = survive(rounds, 400, s3_server, bucket, model, detect)
-    assert struck.total() >= 30 and struck.keys() == set(kinds)
+    kinds = "kill_driver_twice kill_driver kill_actor kill_node restart_storage overlap"
+    survive(random.Random(0).sample(kinds.split() * 5, 30), 500, s3_server, bucket, model, detect)

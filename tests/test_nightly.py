@@ -15,9 +15,11 @@ import pytest
 
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import UsageError
+from pipeline.labelling.ledger import Ledger
 from pipeline.model.files import open_model
 from pipeline.model.spec import ModelCard
 from pipeline.model.weights import save_network
+from pipeline.report.accuracy import accuracy_of
 from pipeline.report.page import write_report
 from pipeline.storage.registry import Registry
 from pipeline.workflows.nightly import nightly
@@ -170,6 +172,13 @@ def test_names_stay_text_in_a_browser(detect, tmp_path):
         "Failed files",
     ):
         assert heading in shown
+
+
+def test_the_pages_error_counts_follow_min_score(detect, tmp_path):
+    run = detect(put(tmp_path / "in", labelled_files(range(20), 3)), min_score=0.6)
+    outcomes = accuracy_of(Ledger(run.output), run.model).outcomes
+    assert outcomes["correct"] + outcomes["missed"] == 60 and outcomes["missed"] > 0
+    assert sum(outcomes.values()) - outcomes["missed"] == len(table(run.output, "detections"))
 
 
 def test_the_page_needs_neither_labels_nor_the_inputs(detect, tmp_path):

@@ -14,7 +14,7 @@ from pipeline.labelling.scoring import labelled_units
 from pipeline.metrics.ap import precision_recall
 from pipeline.metrics.matching import Outcome
 from pipeline.metrics.ranking import MATCH_COLUMNS, ClassRanking, MatchRows, rank
-from pipeline.report.galleries import Photo, mistake_gallery
+from pipeline.report.galleries import Photo, as_shown, mistake_gallery
 
 MOST_CLASSES = 200
 _MATRIX_CLASSES = 25
@@ -59,7 +59,7 @@ def accuracy_of(ledger: Ledger, model: str) -> Accuracy | None:
     ranking = rank(MatchRows.of(matches, images, labels), labels, len(images))
 
     min_score = units[0].min_score if units else _DEFAULT_MIN_SCORE
-    outcomes, matrix = _count_outcomes(matches, min_score)
+    outcomes, matrix = _count_outcomes(as_shown(matches, min_score))
     classes = sorted(
         (row for row in rows if row["protocol"] == "voc07"), key=lambda row: -row["truths"]
     )
@@ -94,22 +94,15 @@ def _curve(own: ClassRanking | None) -> str:
     return " ".join(f"{x},{100 - 100 * y:.0f}" for x, y in zip(levels, precision, strict=True))
 
 
-def _count_outcomes(matches: pa.Table, min_score: float) -> tuple[dict[str, int], Counter]:
-    """As a user of `detections` meets them: an object found only below the threshold is missed."""
+def _count_outcomes(matches: pa.Table) -> tuple[dict[str, int], Counter]:
     outcomes = {outcome.text: 0 for outcome in Outcome if outcome != Outcome.IGNORED}
     matrix: Counter[tuple[str | None, str | None]] = Counter()
-    matches = matches.append_column(
-        "shown", pc.greater_equal(matches["score"], min_score).fill_null(False)
-    )
-    groups = matches.group_by(["outcome", "shown", "label", "true_label"]).aggregate(
-        [([], "count_all")]
-    )
-    for outcome, shown, label, true_label, count in zip(*groups.to_pydict().values(), strict=True):
-        if outcome == Outcome.MISSED.text or (outcome == Outcome.CORRECT.text and not shown):
-            outcomes[Outcome.MISSED.text] += count
+    groups = matches.group_by(["outcome", "label", "true_label"]).aggregate([([], "count_all")])
+    for outcome, label, true_label, count in zip(*groups.to_pydict().values(), strict=True):
+        outcomes[outcome] += count
+        if outcome == Outcome.MISSED.text:
             matrix[label, None] += count
-        elif shown and outcome in outcomes:
-            outcomes[outcome] += count
+        else:
             is_object = outcome in (Outcome.CORRECT.text, Outcome.WRONG_CLASS.text)
             matrix[true_label if is_object else None, label] += count
     return outcomes, matrix

@@ -10,6 +10,7 @@ from pipeline.formats.images import decode
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#e69f00", "#56b4e9", "#00c08b", "#f0e442", "#ff7f45", "#e08fbc", "#ffffff")
+_MOST_CAPTIONS = 8  # more would hide the photo
 
 
 class Mark(NamedTuple):
@@ -38,6 +39,8 @@ def draw(data: bytes, marks: Sequence[Mark], height: int = 320) -> Image.Image:
         pen.rectangle(
             (left, top, max(left, right - 1), max(top, bottom - 1)), outline=mark.colour, width=2
         )
+    for mark in reversed(marks[:_MOST_CAPTIONS]):
+        left, top = mark.box[0] * scale, mark.box[1] * scale
         text = " ".join(mark.text.split())[:40]
         _, _, wide, tall = pen.textbbox((0, 0), text, font)
         x, y = max(0, min(left, photo.width - wide - 6)), max(0, top - tall - 3)

@@ -46,13 +46,23 @@ def detection_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
     )
 
 
+def as_shown(matches: pa.Table, min_score: float) -> pa.Table:
+    """As in `detections`, where an object found only below the threshold is missed."""
+    low = pc.less(matches["score"], min_score).fill_null(False)
+    late = pc.and_(low, pc.equal(matches["outcome"], Outcome.CORRECT.text))
+    for name, value in (("outcome", Outcome.MISSED.text), ("score", None)):
+        changed = pc.if_else(late, pa.scalar(value, matches[name].type), matches[name])
+        matches = matches.set_column(matches.column_names.index(name), name, changed)
+    counts = pc.not_equal(matches["outcome"], Outcome.IGNORED.text)
+    return matches.filter(pc.and_(counts, pc.or_(pc.invert(low), late)))
+
+
 def mistake_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
     """The images whose wrong boxes have the highest scores in all, counting a miss as one half."""
     units = newest_first[:_UNITS]
     images = tables.read_tables((table_file(output, "images", u) for u in units), tables.IMAGES)
     matches = tables.read_tables((table_file(output, "matches", u) for u in units), tables.MATCHES)
-    shown = pc.field("score").is_null() | (pc.field("score") >= units[0].min_score)
-    matches = matches.filter(shown & (pc.field("outcome") != Outcome.IGNORED.text))
+    matches = as_shown(matches, units[0].min_score)
     wrong = matches.filter(pc.field("outcome") != Outcome.CORRECT.text)
     costs = pa.table({"image": wrong["image"], "cost": wrong["score"].fill_null(0.5)})
     worst = (
