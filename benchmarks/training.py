@@ -13,8 +13,9 @@ from pipeline.model.darknet_cfg import VOC_CLASSES
 from pipeline.model.engines.graph import as_network_input
 from pipeline.model.losses import tuned_loss
 from pipeline.training.initial import new_network
+from pipeline.training.loop import Batch
+from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
-from pipeline.training.stream import as_batch, augmented
 
 OPTIONS = {"architecture": "resnet18", "input_size": 224, "pretrained": False}
 
@@ -38,8 +39,8 @@ class Stopwatch(Progress):
 def plain_loop(photos: Path) -> float:
     network, _ = new_network(TrainSettings(**OPTIONS), "tuned", VOC_CLASSES)
     network.train().to(memory_format=torch.channels_last)
-    rows = list(augmented(photos_in(photos, 16), network.spec, "tuned", np.random.default_rng(0)))
-    pixels, targets = as_batch({name: np.stack([row[name] for row in rows]) for name in rows[0]})
+    augmenter = RECIPES["tuned"].augmenter(network.spec)
+    pixels, targets = Batch.of(augmenter.columns(photos_in(photos, 16), np.random.default_rng(0)))
     optimiser, watch = torch.optim.AdamW(network.parameters(), fused=True), Stopwatch()
     for _ in range(12):
         optimiser.zero_grad()
@@ -47,7 +48,7 @@ def plain_loop(photos: Path) -> float:
             tuned_loss(network(as_network_input(pixels)), targets, network.spec).values()
         ).backward()
         optimiser.step()
-        watch.advance(1, len(rows))
+        watch.advance(1, len(pixels))
     return watch.rate
 
 

@@ -1,8 +1,9 @@
-"""Overlapping slow calls without reading ahead of what memory can hold."""
+"""Working through a stream, in chunks or on threads, without holding all of it."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -24,3 +25,9 @@ def threaded_map(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk

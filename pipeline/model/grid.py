@@ -7,12 +7,11 @@ coordinates are fractions of the image.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
+from pipeline.model.assignment import assign_cells
 from pipeline.model.spec import ModelSpec
 
 
@@ -76,29 +75,4 @@ def decode(grid: Tensor, spec: ModelSpec) -> tuple[Tensor, Tensor]:
 
 
 def encode(objects: Sequence[tuple[Array, Array]], side: int, radius: float = 0) -> Targets:
-    """Targets for images given as (boxes [K, 4] in 0-1, class numbers [K]).
-
-    The cell that holds an object's centre learns it. So does every cell whose own centre is
-    inside the box and within `radius` cells. Where objects share a cell, one whose centre is there
-    wins, and then the smaller.
-    """
-    boxes = np.zeros((len(objects), side * side, 4), np.float32)
-    classes = np.full((len(objects), side * side), -1)
-    share = np.zeros((len(objects), side * side), np.float32)
-    cells = cell_corners(side, torch.device("cpu")).numpy()
-    middles = (cells + 0.5) / side
-    for image, (true_boxes, labels) in enumerate(objects):
-        if not len(labels):
-            continue
-        centres = box.to_cxcywh(true_boxes)[:, :2]
-        holds_centre = (cells == np.floor(centres * side).clip(0, side - 1)).all(2)
-        inside = ((middles > true_boxes[:, :2]) & (middles < true_boxes[:, 2:])).all(2)
-        near = (np.abs(middles - centres) * side < radius).all(2)
-        claim = np.where(
-            holds_centre | (inside & near), 2 + holds_centre - box.area(true_boxes) / 2, 0
-        )
-        taken = claim.any(1)
-        winner = claim.argmax(1)[taken]
-        boxes[image, taken], classes[image, taken] = true_boxes[winner], labels[winner]
-        share[image, taken] = 1 / np.bincount(winner)[winner]
-    return Targets(*map(torch.from_numpy, (boxes, classes, share)))
+    return Targets(*map(torch.from_numpy, assign_cells(objects, side, radius)))

@@ -1,13 +1,14 @@
 """The optimisation itself: one object that takes steps, alone or among data-parallel peers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from pipeline.core.boxes import Array
 from pipeline.core.errors import LookonceError
 from pipeline.model.engines.graph import as_network_input
 from pipeline.model.grid import Targets
@@ -22,6 +23,11 @@ PRETRAINED_RATE = 0.05  # a pretrained trunk learns this much more slowly than t
 class Batch(NamedTuple):
     inputs: Tensor  # uint8 pixels [N, side, side, 3], or trunk features [N, channels, S, S]
     targets: Targets
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Array]) -> "Batch":
+        targets = Targets(*(torch.tensor(columns[name]) for name in Targets._fields))
+        return cls(torch.tensor(columns["pixels"]), targets)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from pipeline.model.grid import Targets
 from pipeline.model.losses import paper_loss, tuned_loss
 from pipeline.model.spec import ModelSpec
 from pipeline.training.augment import View, paper_view, tuned_view
+from pipeline.training.stream import Augmenter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,9 @@ class Recipe:
     learning_rate: Callable[[int], float]  # the peak, by batch size
     schedule: Callable[[float], float]  # the share of the peak, by the share of training done
     epochs: Callable[[int], int]  # by steps per epoch
+
+    def augmenter(self, spec: ModelSpec) -> Augmenter:
+        return Augmenter(spec, self.draw_view, self.radius)
 
 
 def _one_cycle(done: float) -> float:

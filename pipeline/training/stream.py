@@ -1,34 +1,30 @@
-"""Freshly augmented examples, for training that cannot use cached features."""
+"""Freshly augmented examples, for training that cannot use cached features. Needs no torch."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from pipeline.core.boxes import Array
 from pipeline.core.records import Sample
-from pipeline.model.grid import Targets, encode
+from pipeline.model.assignment import assign_cells
 from pipeline.model.spec import ModelSpec
-from pipeline.training.augment import view_objects, view_pixels
+from pipeline.training.augment import View, view_objects, view_pixels
 from pipeline.training.examples import labelled, picture
-from pipeline.training.loop import Batch
-from pipeline.training.recipes import RECIPES
 
 
-def augmented(
-    samples: Iterable[Sample], spec: ModelSpec, recipe_name: str, random: np.random.Generator
-) -> Iterator[dict[str, Array]]:
-    """Rows of fixed shapes: uint8 pixels, and targets already laid out on the grid."""
-    recipe = RECIPES[recipe_name]
-    for sample in samples:
-        labels, view = labelled(sample, spec), recipe.draw_view(random)
-        targets = encode(
-            [view_objects(view, labels.boxes, labels.classes)], spec.grid, recipe.radius
-        )
-        pixels = view_pixels(view, picture(sample, spec), spec.input_size)
-        yield {"pixels": pixels} | {name: t[0].numpy() for name, t in targets._asdict().items()}
+@dataclass(frozen=True)
+class Augmenter:
+    spec: ModelSpec
+    draw_view: Callable[[np.random.Generator], View]
+    radius: float
 
-
-def as_batch(columns: Mapping[str, Array]) -> Batch:
-    targets = Targets(*(torch.tensor(columns[name]) for name in Targets._fields))
-    return Batch(torch.tensor(columns["pixels"]), targets)
+    def columns(self, samples: Sequence[Sample], random: np.random.Generator) -> dict[str, Array]:
+        """Rows of fixed shapes: uint8 pixels, and targets already laid out on the grid."""
+        pixels, objects = [], []
+        for sample in samples:
+            labels, view = labelled(sample, self.spec), self.draw_view(random)
+            objects.append(view_objects(view, labels.boxes, labels.classes))
+            pixels.append(view_pixels(view, picture(sample, self.spec), self.spec.input_size))
+        boxes, classes, share = assign_cells(objects, self.spec.grid, self.radius)
+        return {"pixels": np.stack(pixels), "boxes": boxes, "classes": classes, "share": share}

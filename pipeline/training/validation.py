@@ -1,13 +1,12 @@
 """Scoring a model on labelled images with the same matching and AP as `detect`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from pipeline.core.records import Detections, Prediction, Sample
+from pipeline.core.threads import chunks
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import SCORE_FLOOR, Predicted
 from pipeline.metrics.ranking import MatchRows, Ranking, content_order, rank
@@ -18,14 +17,7 @@ from pipeline.model.spec import ModelSpec
 from pipeline.training import peers
 from pipeline.training.examples import Labelled, labelled
 
-Item = TypeVar("Item")
 Answer = tuple[Labelled, Detections]
-
-
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
 
 
 def answers_from_grid(

@@ -12,6 +12,7 @@ import torch
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.progress import SILENT, Progress
+from pipeline.core.threads import chunks
 from pipeline.formats.images import network_input
 from pipeline.metrics.ap import average_precision, mean_ap
 from pipeline.model.engines.cpu import Runner
@@ -31,7 +32,7 @@ from pipeline.training.history import checkpoint_uri, plot_history, write_histor
 from pipeline.training.loop import Batch, Learner
 from pipeline.training.plan import TrainPlan
 from pipeline.training.recipes import RECIPES
-from pipeline.training.validation import Answer, answers_from_grid, chunks, ranking_of
+from pipeline.training.validation import Answer, answers_from_grid, ranking_of
 
 Stream = Callable[[], Iterable[Batch]]  # each call gives this worker's next epoch
 _VALIDATION_BATCH = 16

@@ -1,0 +1,50 @@
+"""Training examples as a Ray Data stream. Its workers come and go, so it must not import torch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from pipeline.core.boxes import Array
+from pipeline.core.limits import MIB
+from pipeline.core.threads import chunks
+from pipeline.distributed.datasets import dataset_of, unpack
+from pipeline.distributed.pools import Pool
+from pipeline.distributed.shipping import DriverEnvironment
+from pipeline.formats.labels.named import NamedLabels
+from pipeline.training.dataset import Dataset, read_chosen
+from pipeline.training.examples import shuffled
+from pipeline.training.stream import Augmenter
+
+_ROWS_AT_ONCE = 16
+_BLOCK_BYTES = 16 * MIB
+_READERS_PER_GPU = 12
+
+
+def example_stream(
+    images: Dataset, augmenter: Augmenter, pool: Pool, environment: DriverEnvironment
+) -> ray.data.Dataset:
+    groups = dataset_of(images.by_group(), _BLOCK_BYTES).randomize_block_order()
+    return groups.map_batches(
+        _augment,
+        fn_args=(images.labels, augmenter, environment),
+        batch_size=None,
+        batch_format="pyarrow",
+        # On CPUs the workers hold every core, and readers that reserved one would wait for ever.
+        num_cpus=1 if pool.gpus else 0,
+        compute=ray.data.TaskPoolStrategy(size=pool.size * (_READERS_PER_GPU if pool.gpus else 1)),
+    )
+
+
+def _augment(
+    block: pa.Table,
+    labels: NamedLabels | None,
+    augmenter: Augmenter,
+    environment: DriverEnvironment,
+) -> Iterator[dict[str, Array]]:
+    environment.adopt()
+    random = np.random.default_rng()
+    for group, images in unpack(block):
+        for samples in chunks(shuffled(read_chosen(group, images, labels), random), _ROWS_AT_ONCE):
+            yield augmenter.columns(samples, random)
