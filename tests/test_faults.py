@@ -15,7 +15,7 @@ from pipeline.core.errors import StorageError
 from tests.conftest import require
 from tests.support.results import assert_same_results, command, lookonce, table
 from tests.support.scenes import labelled_files, put, scene, shard
-from tests.support.servers import ROOT, Cluster, kill_tree, wait_until
+from tests.support.servers import ROOT, Cluster, free_port, kill_tree, wait_until
 
 
 @pytest.fixture
@@ -53,6 +53,17 @@ def test_throttling_errors_and_cut_streams_are_retried(unreliable_s3, monkeypatc
     faults += ["cut"] * 99
     with pytest.raises(StorageError, match="s3://bucket/a"):
         storage.read("s3://bucket/a")
+
+
+def test_an_outage_is_waited_out_for_longer_than_a_restart_takes(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tests")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "tests")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(StorageError, match="AWS_ENDPOINT_URL"):
+        storage.read("s3://bucket/a")
+    assert 20 < sum(pauses) < 45
 
 
 def test_an_image_that_crashes_its_worker_becomes_an_error_row(model, tmp_path):
@@ -166,4 +177,4 @@ def test_a_few_faults(s3_server, bucket, model, detect):
 def test_thirty_faults(s3_server, bucket, model, detect):
     require(s3_server.is_minio, "only MinIO keeps its objects through a restart")
     kinds = "kill_driver_twice kill_driver kill_actor kill_node restart_storage overlap"
-    survive(random.Random(0).sample(kinds.split() * 5, 30), 500, s3_server, bucket, model, detect)
+    survive(random.Random(0).sample(kinds.split() * 5, 30), 250, s3_server, bucket, model, detect)

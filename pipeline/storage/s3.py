@@ -1,6 +1,7 @@
 """Objects in S3 or a compatible store, through boto3's own credential chain and endpoint."""
 
 import os
+import random
 import shutil
 import tempfile
 import time
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import groupby
-from typing import IO
+from typing import IO, Any
 
 import boto3
 from boto3.exceptions import Boto3Error
@@ -20,7 +21,7 @@ from pipeline.core.errors import DeniedError, StorageError
 from pipeline.core.limits import MIB
 from pipeline.storage.store import Entry, changed_meanwhile
 
-ATTEMPTS = 7  # with boto3's back-off, about half a minute: enough for a server to restart
+ATTEMPTS = 9  # with `_pause`, about half a minute: enough for a server to restart
 IN_MEMORY_BYTES = 64 * MIB
 _CUT_STREAM = (aws.IncompleteReadError, aws.ResponseStreamingError, aws.ReadTimeoutError, HTTPError)
 _CREDENTIALS = "Check your AWS credentials and the bucket's policy."
@@ -30,10 +31,6 @@ _ENDPOINT = "Check the network and AWS_ENDPOINT_URL, then run again."
 class S3Store:
     def __init__(self) -> None:
         config = Config(
-            retries={
-                "mode": "standard",
-                "total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS", ATTEMPTS)),
-            },
             connect_timeout=10,
             max_pool_connections=64,
             # Several compatible stores reject the checksums that boto3 otherwise adds.
@@ -42,6 +39,18 @@ class S3Store:
         )
         with _explained("reach", "S3"):
             self._client = boto3.Session().client("s3", config=config)
+        self._attempts = int(os.environ.get("AWS_MAX_ATTEMPTS", ATTEMPTS))
+        self._client.meta.events.register_first("needs-retry.s3", self._wait_out_an_outage)
+
+    def _wait_out_an_outage(
+        self, attempts: int, response: Any, caught_exception: Exception | None, **_more: Any
+    ) -> float | None:
+        """Seconds until the next attempt. boto3's own pauses add up to only a few seconds."""
+        unreachable = isinstance(caught_exception, aws.ConnectionError | aws.HTTPClientError)
+        overloaded = response is not None and response[0].status_code in (429, 500, 502, 503, 504)
+        return (
+            _pause(attempts) if (unreachable or overloaded) and attempts < self._attempts else None
+        )
 
     def stat(self, uri: str) -> Entry | None:
         # HEAD has no body in which to tell a missing key from a missing bucket or a wrong secret.
@@ -98,7 +107,7 @@ class S3Store:
         """boto3 retries a request, but not a body that ends early. This carries on from there."""
         bucket, key = _split(uri)
         with _explained("read", uri):
-            for attempt in range(1, ATTEMPTS + 1):
+            for attempt in range(1, self._attempts + 1):
                 request = {"IfMatch": f'"{version}"'} if version else {}
                 if file.tell():
                     request["Range"] = f"bytes={file.tell()}-"
@@ -108,9 +117,13 @@ class S3Store:
                     shutil.copyfileobj(answer["Body"], file, MIB)
                     break
                 except _CUT_STREAM:
-                    if attempt == ATTEMPTS:
+                    if attempt == self._attempts:
                         raise
-                    time.sleep(0.05 * 2**attempt)
+                    time.sleep(_pause(attempt))
+
+
+def _pause(attempt: int) -> float:
+    return min(0.125 * 2**attempt, 8) * random.uniform(0.6, 1)
 
 
 def _split(uri: str) -> tuple[str, str]:
