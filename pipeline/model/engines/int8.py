@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pipeline.core.boxes import Array
 from pipeline.core.digest import fingerprint
 from pipeline.core.helper import Helper
@@ -26,11 +28,15 @@ class Int8Runner:
         }
         self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
         self._own = threading.local()
+        port = self._compiled.input()
+        self._dtype = port.element_type.to_dtype()
+        # Two threads that make OpenVINO's very first call together can deadlock on the GIL.
+        self(np.zeros(tuple(port.shape)))
 
     def __call__(self, pixels: Array) -> Sequence[Array]:
         if not hasattr(self._own, "request"):
             self._own.request = self._compiled.create_infer_request()
-        return self._own.request.infer([pixels]).to_tuple()
+        return self._own.request.infer([np.ascontiguousarray(pixels, self._dtype)]).to_tuple()
 
 
 def compiled_detector(model: ModelFile) -> Path:
