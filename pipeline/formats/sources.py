@@ -10,12 +10,12 @@ from pipeline.core.limits import MIB
 from pipeline.formats.archives import Member
 from pipeline.formats.kinds import Kind, as_path, kind_of, suffix_of
 from pipeline.formats.labels.discovery import Discovery, Label
-from pipeline.formats.labels.named import NamedLabels, read_named_labels
+from pipeline.formats.labels.named import LABEL_SUFFIXES, NamedLabels, read_named_labels
 from pipeline.formats.labels.pairing import LabelIndex
 from pipeline.formats.labels.paths import names_split
 from pipeline.formats.labels.splits import images_in_split, no_such_split
 from pipeline.formats.labels.surroundings import labels_around
-from pipeline.storage import Entry
+from pipeline.storage import Entry, name_of
 from pipeline.storage.files import PathLike
 from pipeline.storage.listing import Listing, is_clutter, list_input
 
@@ -25,7 +25,7 @@ SLICE_IMAGES = 1024
 GROUP_FILES = 256
 
 CLUTTER_REMARK = "a hidden or system file was skipped"
-_QUIET_SUFFIXES = ("xml", "txt", "json", "yaml", "yml", "names", "labels", "md", "csv")
+_QUIET_SUFFIXES = (*LABEL_SUFFIXES, "md", "csv")
 
 Item = TypeVar("Item")
 
@@ -132,7 +132,7 @@ def _with_labels(
     remarks: Counter[str],
 ) -> list[Source]:
     nearby = [e for e in listing.nearby if not is_clutter(listing.relative(e.uri))]
-    nearby += [e for e in labels_around(listing) if not is_clutter(e.uri.rpartition("/")[2])]
+    nearby += [e for e in labels_around(listing) if not is_clutter(name_of(e.uri))]
     files = {entry.uri: Member.of(entry) for entry in nearby}
     images = {source.entry.uri: listing.relative(source.entry.uri) for source in loose}
     labels = label_images(images, files, "", named, [split] if split else [], remarks)

@@ -44,6 +44,10 @@ class Policy:
     def made(self, unit: Unit) -> bool:
         return (unit.model, unit.min_score) == (self.model, self.min_score)
 
+    def others_in(self, ledger: Ledger) -> list[Unit]:
+        """The units that hold another model's or threshold's labels."""
+        return [unit for unit in ledger.units.values() if unit.images and not self.made(unit)]
+
 
 @dataclass
 class Plan:
@@ -120,8 +124,7 @@ def _is_current(unit: Unit, covered: Covered, source: Source, policy: Policy) ->
 
 
 def _refuse_mixing(ledger: Ledger, policy: Policy) -> None:
-    others = [unit for unit in ledger.units.values() if unit.images and not policy.made(unit)]
-    if others:
+    if others := policy.others_in(ledger):
         images = counted(sum(unit.images for unit in others), "image")
         raise UsageError(
             f"{ledger.output} holds {images} labelled by "

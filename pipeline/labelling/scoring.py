@@ -1,6 +1,6 @@
 """AP over everything that an OUTPUT holds, and verdicts brought up to date."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +25,7 @@ def labelled_units(ledger: Ledger, model: str) -> list[Unit]:
     return [unit for unit in ledger.in_input_order() if unit.labelled and unit.model == model]
 
 
-def stored_ranking(
-    ledger: Ledger, model: str, without: Collection[str] = (), units: Sequence[Unit] | None = None
-) -> Ranking:
+def stored_ranking(ledger: Ledger, model: str, without: Collection[str] = ()) -> Ranking:
     """One model's matches, less the images whose content hashes are in `without`."""
     classes = ledger.described_model(model)["classes"]
     left_out = pa.array(list(without), pa.string())
@@ -44,9 +42,7 @@ def stored_ranking(
     hashes: list[str] = []
     keys: list[str] = []
     parts = [MatchRows.of(tables.MATCHES.empty_table(), [], classes)]
-    for images, rows in threaded_map(
-        read, labelled_units(ledger, model) if units is None else units, 8
-    ):
+    for images, rows in threaded_map(read, labelled_units(ledger, model), 8):
         parts.append(rows._replace(image=rows.image + len(hashes)))
         hashes += images["content_hash"].to_pylist()
         keys += images["key"].to_pylist()

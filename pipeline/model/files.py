@@ -100,10 +100,9 @@ def read_model_file(path: Path, called: str | None = None) -> ModelFile:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["lookonce"])
-        check_version(called, header["format_version"], FORMAT_VERSION)
-        spec = ModelSpec(**header["spec"] | {"classes": tuple(header["spec"]["classes"])})
-        card = ModelCard(**header["card"])
-        with safetensors.safe_open(path, "numpy") as file:
+            check_version(called, header["format_version"], FORMAT_VERSION)
+            spec = ModelSpec(**header["spec"] | {"classes": tuple(header["spec"]["classes"])})
+            card = ModelCard(**header["card"])
             content = _content_hash(header, ((name, file.get_tensor(name)) for name in file.keys()))  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise UsageError(

@@ -34,8 +34,7 @@ def review_run(
         run.notes.append(f"Not scored, because the model lacks them: {first_few(names, 20)}.")
     if settings.labels and tally.images > tally.errors and not tally.labelled:
         run.notes.append(f"No label in {settings.labels} is named like any of the new images.")
-    unreached = [unit for unit in ledger.units.values() if unit.images and not policy.made(unit)]
-    if settings.relabel and unreached:
+    if settings.relabel and (unreached := policy.others_in(ledger)):
         run.notes.append(
             "--relabel could not reach "
             f"{counted(sum(u.images for u in unreached), 'image')}, which "

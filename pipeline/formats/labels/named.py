@@ -15,7 +15,7 @@ from pipeline.storage import Entry, name_of
 from pipeline.storage.files import PathLike
 from pipeline.storage.listing import is_clutter, list_input
 
-_TEXT_SUFFIXES = ("xml", "txt", "json", "yaml", "yml", "names", "labels")
+LABEL_SUFFIXES = ("xml", "txt", "json", "yaml", "yml", "names", "labels")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def read_named_labels(path: PathLike, skip: str | None = None) -> NamedLabels:
             found = text_members(entry)
             files |= {f"{relative}/{name}": member for name, member in found.items()}
             used.append(entry)
-        elif suffix_of(relative) in _TEXT_SUFFIXES:
+        elif suffix_of(relative) in LABEL_SUFFIXES:
             files[relative] = Member.of(entry)
             used.append(entry)
     if any(suffix_of(name) == "txt" for name in files):
@@ -66,7 +66,7 @@ def text_members(shard: Entry) -> dict[str, Member]:
     found = {}
     with open_archive(shard) as archive:
         for name, member in archive.members.items():
-            if suffix_of(name) in _TEXT_SUFFIXES and not is_clutter(name):
+            if suffix_of(name) in LABEL_SUFFIXES and not is_clutter(name):
                 small = suffix_of(name) == "xml"
                 limit = MAX_IMAGE_LABEL_BYTES if small else MAX_DATASET_LABEL_BYTES
                 data = read_limited(member, f"{shard.uri}#{name}", limit)
