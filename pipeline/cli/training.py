@@ -32,6 +32,9 @@ def train(
     input_size: Annotated[
         int | None, option("The side of the input; by default 448.", "PIXELS")
     ] = None,
+    stride: Annotated[
+        int | None, option("A cell's side: 32, or 16. By default it suits the objects.", "PIXELS")
+    ] = None,
     epochs: Annotated[int | None, option("By default, more for fewer images.", "N")] = None,
     batch_size: Annotated[int | None, option("Over all workers.", "N")] = None,
     learning_rate: Annotated[float | None, option("The schedule's peak.", "RATE")] = None,

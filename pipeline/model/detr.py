@@ -15,7 +15,8 @@ from torch.nn import functional
 from torchvision.models import resnet50
 
 WIDTH = 256
-STRIDE = 32
+STRIDE, FINE_STRIDE = 32, 16
+CHANNELS = {STRIDE: 2 * WIDTH, FINE_STRIDE: 512 + WIDTH}
 _HEADS = 8
 _RENAMED = {
     "model.backbone.conv_encoder.model.conv1.": "stem.0.",
@@ -78,16 +79,31 @@ def _sine_positions(side: int) -> Tensor:
         return torch.cat([waves.repeat_interleave(side, 0), waves.repeat(side, 1)], 1)
 
 
-def stages(side: int, encoder_layers: int) -> "OrderedDict[str, nn.Module]":
+class FineTrunk(nn.Sequential):
+    """The same stages, for small objects: layer2's detail beside the encoder's context."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        *early, layer3, layer4, encoder = self
+        for stage in early:
+            features = stage(features)
+        context = encoder(layer4(layer3(features)))[:, WIDTH:]
+        detail = functional.avg_pool2d(features, 2)
+        return torch.cat([detail, functional.interpolate(context, scale_factor=2.0)], 1)
+
+
+def build(normalise: nn.Module, input_size: int, stride: int, encoder_layers: int) -> nn.Sequential:
+    """Gives CHANNELS[stride] features for each `stride` pixels."""
     resnet = resnet50()
-    return OrderedDict(
+    stages = OrderedDict(
+        normalise=normalise,
         stem=nn.Sequential(resnet.conv1, resnet.bn1, resnet.relu, resnet.maxpool),
         layer1=resnet.layer1,
         layer2=resnet.layer2,
         layer3=resnet.layer3,
         layer4=resnet.layer4,
-        encoder=Encoder(side, encoder_layers),
+        encoder=Encoder(input_size // STRIDE, encoder_layers),
     )
+    return FineTrunk(stages) if stride == FINE_STRIDE else nn.Sequential(stages)
 
 
 def pretrained_weights(path: Path, trunk: nn.Module) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """Every architecture as one plain module: a trunk, then a head that ends in the YOLOv1 grid."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,10 +27,10 @@ class Network(nn.Module):
             self.trunk = timm_trunk(architecture["name"], spec.input_size, pretrained)
             self.head = _convolutional_head(architecture["channels"], spec)
         else:
-            stages = detr.stages(spec.grid, architecture["encoder_layers"])
-            normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
-            self.trunk = nn.Sequential(OrderedDict(normalise=normalise, **stages))
-            self.head = _convolutional_head(2 * detr.WIDTH, spec)
+            normalise, stride = Normalise(IMAGENET_MEAN, IMAGENET_STD), spec.input_size // spec.grid
+            layers = architecture["encoder_layers"]
+            self.trunk = detr.build(normalise, spec.input_size, stride, layers)
+            self.head = _convolutional_head(detr.CHANNELS[stride], spec)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.trunk(images))

@@ -1,11 +1,13 @@
 """Which images train and which validate, decided from one pass over the input."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import median
 from typing import NamedTuple
 
+from pipeline.core import boxes as box
 from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.errors import ImageError, UsageError
 from pipeline.core.names import counted, distinct_classes
@@ -26,7 +28,7 @@ class Record(NamedTuple):
     image: str
     hash: str
     labels_version: str
-    classes: tuple[str, ...]
+    sizes: dict[str, float]  # by class: the median side of its objects, as a share of the image's
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,13 @@ class Dataset:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return distinct_classes(sorted({name for r in self.records for name in r.classes}))
+        return distinct_classes(sorted({name for r in self.records for name in r.sizes}))
+
+    @property
+    def object_size(self) -> float:
+        """The typical side of the class with the smallest objects, as a share of the image's."""
+        by_class = _medians(pair for record in self.records for pair in record.sizes.items())
+        return min(by_class.values(), default=1)
 
     @property
     def version(self) -> str:
@@ -98,11 +106,20 @@ def survey(
         truth, adjustments = sample.truth.fitted(frame)
         remarks.update(adjustments)
         remarks["a box without area was left out"] += int((~has_area(truth.boxes)).sum())
-        classes = tuple({found.label for found in truth.objects if not found.crowd})
+        sides = (box.area(truth.boxes) / (frame.width * frame.height)) ** 0.5
+        objects = zip(truth.objects, sides.tolist(), strict=True)
+        sizes = _medians((found.label, side) for found, side in objects if not found.crowd)
         records.append(
-            Record(number, sample.image, content_hash(sample.data), truth.version, classes)
+            Record(number, sample.image, content_hash(sample.data), truth.version, sizes)
         )
     return records, +remarks
+
+
+def _medians(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
+    values = defaultdict(list)
+    for name, value in pairs:
+        values[name].append(value)
+    return {name: median(own) for name, own in values.items()}
 
 
 def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:

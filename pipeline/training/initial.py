@@ -18,13 +18,15 @@ from pipeline.training.settings import TrainSettings
 DEFAULT_ARCHITECTURE = "detr"
 DEFAULT_INPUT_SIZE = 448
 _HEAD = {"head_width": 256, "head_kernels": [1, 3, 1], "dropout": 0.1}
+_FINE_HEAD_WIDTH = 128  # four times the cells, so the same work
 _ENCODER_LAYERS = 6
+_SMALL_CELLS = 1.25  # objects narrower than this many coarse cells need the fine grid
 
 
 def new_network(
-    settings: TrainSettings, recipe: str, classes: tuple[str, ...]
+    settings: TrainSettings, recipe: str, classes: tuple[str, ...], object_size: float = 1
 ) -> tuple[Network, bool]:
-    """The network, and whether its trunk is pretrained."""
+    """The network, and whether its trunk is pretrained. See `Dataset.object_size`."""
     name = settings.architecture or DEFAULT_ARCHITECTURE
     side = settings.input_size or DEFAULT_INPUT_SIZE
     boxes = 2 if recipe == "paper" or name in darknet_layers.NAMED else 1
@@ -34,10 +36,12 @@ def new_network(
         layers = darknet_layers.NAMED[name](grid * grid * (5 * boxes + len(classes)))
         architecture = {"kind": "darknet", "layers": layers}
     elif name == "detr":
-        grid, architecture = (
-            side // detr.STRIDE,
-            {"kind": name, "encoder_layers": _ENCODER_LAYERS, **_HEAD},
-        )
+        are_small = object_size * side < _SMALL_CELLS * detr.STRIDE
+        stride = settings.stride or (detr.FINE_STRIDE if are_small else detr.STRIDE)
+        grid = side // stride
+        architecture = {"kind": name, "encoder_layers": _ENCODER_LAYERS, **_HEAD}
+        if stride == detr.FINE_STRIDE:
+            architecture["head_width"] = _FINE_HEAD_WIDTH
     else:
         channels, grid = _timm_shape(name, side)
         architecture = {"kind": "timm", "name": name, "channels": channels, **_HEAD}

@@ -39,7 +39,6 @@ class TrainPlan:
     validation: Dataset
     schedule: Schedule
     caching: Caching | None  # None streams
-    head_only: bool
 
 
 def plan_training(
@@ -58,7 +57,7 @@ def plan_training(
     if parent:
         network, pretrained = extended_network(parent, recipe_name, train.classes), True
     else:
-        network, pretrained = new_network(settings, recipe_name, train.classes)
+        network, pretrained = new_network(settings, recipe_name, train.classes, train.object_size)
 
     stages = len(network.stages())
     unfreeze = min(
@@ -69,7 +68,8 @@ def plan_training(
         raise UsageError("--head-only needs the published detr trunk, frozen. Leave it out.")
     if workers > len(train):
         raise UsageError(f"{len(train)} images are too few for {workers} workers. Lower --workers.")
-    per_worker = max(1, min(settings.batch_size or recipe.batch_size, len(train)) // workers)
+    batch_size = min(settings.batch_size or recipe.batch_size(len(train)), len(train))
+    per_worker = max(1, batch_size // workers)
     steps = len(train) // workers // per_worker
     schedule = Schedule(
         recipe=recipe_name,
@@ -90,6 +90,7 @@ def plan_training(
             key = fingerprint(
                 _trunk_hash(network),
                 network.input_size,
+                network.spec.grid,
                 network.spec.resize,
                 recipe_name,
                 VIEWS_VERSION,
@@ -110,7 +111,6 @@ def plan_training(
         validation=validation,
         schedule=schedule,
         caching=caching,
-        head_only=settings.head_only,
     )
 
 

@@ -24,7 +24,7 @@ class Recipe:
     draw_view: Callable[[np.random.Generator], View]
     optimiser: Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
     weight_decay: float
-    batch_size: int
+    batch_size: Callable[[int], int]  # by the number of images
     learning_rate: Callable[[int], float]  # the peak, by batch size
     schedule: Callable[[float], float]  # the share of the peak, by the share of training done
     epochs: Callable[[int], int]  # by steps per epoch
@@ -54,11 +54,11 @@ RECIPES = {
         draw_view=tuned_view,
         optimiser=partial(torch.optim.AdamW, fused=True),
         weight_decay=0.05,
-        batch_size=16,
+        # A small data set gets enough steps from smaller batches, and from more passes.
+        batch_size=lambda images: min(max(4, images // 50), 16),
         learning_rate=lambda _batch: 0.002,
         schedule=_one_cycle,
-        # A small data set needs many passes to get enough steps.
-        epochs=lambda steps: min(max(20, math.ceil(1200 / steps)), 150),
+        epochs=lambda steps: min(max(20, math.ceil(2000 / steps)), 150),
     ),
     "paper": Recipe(
         loss=paper_loss,
@@ -66,7 +66,7 @@ RECIPES = {
         draw_view=paper_view,
         optimiser=partial(torch.optim.SGD, momentum=0.9, fused=True),
         weight_decay=0.001,
-        batch_size=64,
+        batch_size=lambda _images: 64,
         # The paper's 0.01 and decay of 0.0005 are for batches of 64, and for Darknet, whose
         # gradient is that of half the loss.
         learning_rate=lambda batch: 0.005 * min(batch / 64, 1),

@@ -15,6 +15,7 @@ class TrainSettings:
     recipe: RecipeName | None = None
     architecture: str | None = None
     input_size: int | None = None
+    stride: int | None = None
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -33,6 +34,10 @@ class TrainSettings:
             value = getattr(self, name)
             if value is not None and not value > 0:
                 raise UsageError(f"--{name.replace('_', '-')} is {value}. It must be above 0.")
+        if self.stride not in (None, 16, 32):
+            raise UsageError(f"--stride is {self.stride}. Use 32, or 16 for small objects.")
+        if self.stride and self.architecture not in (None, "detr"):
+            raise UsageError(f"{self.architecture} has only one grid. Leave --stride out.")
         if (self.unfreeze or 0) < 0 or self.seed < 0:
             raise UsageError("--unfreeze and --seed cannot be negative.")
         if self.input_size and (self.input_size % 32 or not 64 <= self.input_size <= 1280):

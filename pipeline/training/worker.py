@@ -91,9 +91,8 @@ def _finish(
     if peers.rank() == 0:
         check_held(plan.lease)
         plot_history(plan.dest, standing.history, standing.best_epoch)
-        save_network(
-            f"{plan.dest}/{MODEL_FILE}", network, card, plan.start.trained_on(), plan.head_only
-        )
+        uri, start = f"{plan.dest}/{MODEL_FILE}", plan.start
+        save_network(uri, network, card, start.trained_on(), head_only=start.needs_trunk)
 
 
 def _scores(answers: Iterable[Answer], network: Network) -> dict[str, Any]:

@@ -53,8 +53,10 @@ def train(
     """Train a model on labelled images, or resume doing so. `options` are `TrainSettings`."""
     settings, folder = TrainSettings(**options), lasting_folder(dest)
     parent = open_model(from_model) if from_model else None
-    if parent and (settings.architecture or settings.input_size):
-        raise UsageError("--from keeps that model's architecture and input size. Leave those out.")
+    if parent and (settings.architecture or settings.input_size or settings.stride):
+        raise UsageError(
+            "--from keeps that model's architecture, input size and stride. Leave those out."
+        )
     inputs = [find_input(input, labels=labels, split=split, skip=folder)]
     if val or val_split:
         inputs.append(
@@ -96,9 +98,11 @@ def train(
             fed = (
                 f"{counted(plan.caching.views, 'cached view')} each" if plan.caching else "streamed"
             )
+            spec = plan.start.spec
             progress.say(
                 f"Training on {counted(len(training), 'image')} ({fed}), validating on "
-                f"{len(validation):,}: {counted(len(plan.start.spec.classes), 'class')}, "
+                f"{len(validation):,}: {counted(len(spec.classes), 'class')}, "
+                f"a {spec.grid} by {spec.grid} grid, "
                 f"{counted(plan.schedule.epochs, 'epoch')}, "
                 f"{counted(pool.size, pool.device + ' worker')}."
             )
