@@ -33,8 +33,9 @@ class EncoderLayer(nn.Module):
         projections = ("q_proj", "k_proj", "v_proj", "out_proj")
         self.self_attn = nn.ModuleDict({name: nn.Linear(WIDTH, WIDTH) for name in projections})
         self.self_attn_layer_norm = nn.LayerNorm(WIDTH)
-        self.fc1 = nn.Linear(WIDTH, 2048)
-        self.fc2 = nn.Linear(2048, WIDTH)
+        # Linear layers as published, but OpenVINO's int8 convolutions are much the faster.
+        self.fc1, self.fc2 = nn.Conv2d(WIDTH, 2048, 1), nn.Conv2d(2048, WIDTH, 1)
+        self.relu = nn.ReLU()
         self.final_layer_norm = nn.LayerNorm(WIDTH)
 
     def forward(self, cells: Tensor, positions: Tensor) -> Tensor:
@@ -47,7 +48,8 @@ class EncoderLayer(nn.Module):
         )
         cells = cells + self.self_attn["out_proj"](attended.transpose(1, 2).flatten(2))
         cells = self.self_attn_layer_norm(cells)
-        return self.final_layer_norm(cells + self.fc2(self.fc1(cells).relu()))
+        column = self.fc2(self.relu(self.fc1(cells.unsqueeze(2).permute(0, 3, 1, 2))))
+        return self.final_layer_norm(cells + column.flatten(2).transpose(1, 2))
 
 
 class Encoder(nn.Module):
@@ -108,11 +110,11 @@ def build(normalise: nn.Module, input_size: int, stride: int, encoder_layers: in
 
 def pretrained_weights(path: Path, trunk: nn.Module) -> dict[str, Tensor]:
     """The published weights under the names that `trunk` gives them."""
-    wanted = trunk.state_dict().keys()
+    wanted = trunk.state_dict()
     weights = {name: torch.tensor(0) for name in wanted if name.endswith("num_batches_tracked")}
     with safe_open(path, "pt") as file:
         for name in file.keys():  # noqa: SIM118
             theirs = next((prefix for prefix in _RENAMED if name.startswith(prefix)), None)
             if theirs and (ours := name.replace(theirs, _RENAMED[theirs])) in wanted:
-                weights[ours] = file.get_tensor(name)
+                weights[ours] = file.get_tensor(name).view(wanted[ours].shape)
     return weights

@@ -14,19 +14,25 @@ from pipeline.model.engines.quiet_openvino import openvino
 from pipeline.model.files import ModelFile
 from pipeline.storage.cache import cached
 
-_GRAPH_VERSION = 1  # raise it when `quantise.py` would build another graph from the same model
+_GRAPH_VERSION = 2  # raise it when `quantise.py` would build another graph from the same model
+SETTINGS = {
+    "ENABLE_CPU_PINNING": False,  # actors that share a node would pin the same cores
+    "INFERENCE_PRECISION_HINT": "f32",  # or some nodes would use bf16 and others not
+    "SNIPPETS_MODE": "DISABLE",  # snippets keep shortcuts from fusing into convolutions
+}
 
 
 class Int8Runner:
     def __init__(self, graph: Any, threads: int) -> None:
-        """`graph` is an OpenVINO model or the path of one."""
-        settings = {
-            "NUM_STREAMS": threads,
-            "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_CPU_PINNING": False,  # actors that share a node would pin the same cores
-            "INFERENCE_PRECISION_HINT": "f32",  # or some nodes would use bf16 and others not
-        }
-        self._compiled = openvino.Core().compile_model(graph, "CPU", settings)
+        """`graph` is an OpenVINO model, or the path of a compiled one."""
+        core = openvino.Core()
+        settings = SETTINGS | {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads}
+        if isinstance(graph, Path):
+            # The compiled model reads its weights from this mapping for as long as it lives.
+            self._stored = openvino.Tensor(np.memmap(graph, mode="c"), shared_memory=True)
+            self._compiled = core.import_model(self._stored, "CPU", settings)
+        else:
+            self._compiled = core.compile_model(graph, "CPU", settings)
         self._own = threading.local()
         port = self._compiled.input()
         self._dtype = port.element_type.to_dtype()
@@ -40,12 +46,18 @@ class Int8Runner:
 
 
 def compiled_detector(model: ModelFile) -> Path:
-    """The model as an OpenVINO graph, built once per machine."""
+    """The model compiled for this kind of CPU, once per machine."""
 
-    def build(folder: Path) -> None:
-        # In a process of its own, so that the actor never holds torch's memory.
+    def build(path: Path) -> None:
+        # In a process of its own, so that the actor never holds torch's or the compiler's memory.
         with Helper() as helper:
-            helper.call("pipeline.model.engines.quantise:save_int8_detector", model, folder)
+            helper.call("pipeline.model.engines.quantise:save_int8_detector", model, path)
 
-    name = fingerprint(model.content, model.card.calibration, openvino.__version__, _GRAPH_VERSION)
-    return cached("engines", name, build) / "graph.xml"
+    core = openvino.Core()
+    cpu = [
+        core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+    ]
+    versions = openvino.__version__, _GRAPH_VERSION
+    return cached(
+        "engines", fingerprint(model.content, model.card.calibration, cpu, versions), build
+    )

@@ -97,14 +97,18 @@ def _finish_layer(layer: Any) -> None:
             consumer.replace_source_output(rounding.output(0))
     values = weights.get_data()
     peaks = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
-    steps = peaks.clip(min=1e-12) / 127
+    # Without VNNI, products are summed in pairs in 16 bits. Inputs far from 0 would overflow that.
+    low, high = (rounding.input_value(port).get_node().get_data().item() for port in (1, 2))
+    steps = peaks.clip(min=1e-12) / (63 if -low > high / 3 else 127)
     integers = ops.constant(np.round(values / steps).astype(np.int8))
     restored = ops.multiply(ops.convert(integers, "f32"), ops.constant(steps))
     layer.input(1).replace_source_output(restored.output(0))
 
 
-def save_int8_detector(model: ModelFile, folder: Path) -> None:
+def save_int8_detector(model: ModelFile, path: Path) -> None:
+    from pipeline.model.engines.int8 import SETTINGS
     from pipeline.model.engines.quiet_openvino import openvino
 
     graph = quantise(detector(load_network(model)), model.card.calibration)
-    openvino.save_model(graph, folder / "graph.xml", compress_to_fp16=False)
+    compiled = openvino.Core().compile_model(graph, "CPU", SETTINGS)
+    path.write_bytes(compiled.export_model().getbuffer())
