@@ -30,12 +30,13 @@ def has_area(boxes: Array) -> Array:
     return (boxes[:, 2:] - boxes[:, :2]).min(1) > 1
 
 
-def labelled(sample: Sample, spec: ModelSpec) -> Labelled:
+def labelled(sample: Sample, spec: ModelSpec, learn_difficult: bool = True) -> Labelled:
     assert sample.truth is not None
     _, frame = open_image(sample.data)
     truth, _ = sample.truth.fitted(frame)
     actual = Actual.of([truth], spec.classes)
-    learnt = actual.take(~actual.crowd & (actual.label >= 0) & has_area(actual.boxes))
+    wanted = ~actual.crowd & (learn_difficult | ~actual.difficult)
+    learnt = actual.take(wanted & (actual.label >= 0) & has_area(actual.boxes))
     boxes = learnt.boxes / box.extent(frame.width, frame.height)
     return Labelled(content_hash(sample.data), frame, truth, boxes, learnt.label)
 

@@ -95,7 +95,7 @@ class FeatureCache:
         return self.folder / f"{image.hash}-{number}.npy"
 
     def _store(self, sample: Sample, views: int, trunk: Runner) -> Labelled:
-        spec, image = self._spec, labelled(sample, self._spec)
+        spec, image = self._spec, labelled(sample, self._spec, self._recipe.learn_difficult)
         missing = [number for number in range(views) if not self._path(image, number).exists()]
         decoded = picture(sample, spec) if any(missing) else None
         for number in missing:

@@ -21,6 +21,7 @@ from pipeline.training.stream import Augmenter
 class Recipe:
     loss: Callable[[Tensor, Targets, ModelSpec], dict[str, Tensor]]
     radius: float  # in cells: how far from its centre an object is learnt
+    learn_difficult: bool
     draw_view: Callable[[np.random.Generator], View]
     optimiser: Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
     weight_decay: float
@@ -30,7 +31,7 @@ class Recipe:
     epochs: Callable[[int], int]  # by steps per epoch
 
     def augmenter(self, spec: ModelSpec) -> Augmenter:
-        return Augmenter(spec, self.draw_view, self.radius)
+        return Augmenter(spec, self.draw_view, self.radius, self.learn_difficult)
 
 
 def _one_cycle(done: float) -> float:
@@ -51,6 +52,7 @@ RECIPES = {
     "tuned": Recipe(
         loss=tuned_loss,
         radius=1.5,
+        learn_difficult=True,
         draw_view=tuned_view,
         optimiser=partial(torch.optim.AdamW, fused=True),
         weight_decay=0.05,
@@ -63,6 +65,7 @@ RECIPES = {
     "paper": Recipe(
         loss=paper_loss,
         radius=0,
+        learn_difficult=False,  # each would take the only cell of an object that is scored
         draw_view=paper_view,
         optimiser=partial(torch.optim.SGD, momentum=0.9, fused=True),
         weight_decay=0.001,

@@ -18,12 +18,14 @@ class Augmenter:
     spec: ModelSpec
     draw_view: Callable[[np.random.Generator], View]
     radius: float
+    learn_difficult: bool
 
     def columns(self, samples: Sequence[Sample], random: np.random.Generator) -> dict[str, Array]:
         """Rows of fixed shapes: uint8 pixels, and targets already laid out on the grid."""
         pixels, objects = [], []
         for sample in samples:
-            labels, view = labelled(sample, self.spec), self.draw_view(random)
+            labels = labelled(sample, self.spec, self.learn_difficult)
+            view = self.draw_view(random)
             objects.append(view_objects(view, labels.boxes, labels.classes))
             pixels.append(view_pixels(view, picture(sample, self.spec), self.spec.input_size))
         boxes, classes, share = assign_cells(objects, self.spec.grid, self.radius)
