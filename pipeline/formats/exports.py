@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -14,7 +14,6 @@ from pipeline import storage
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
 from pipeline.core.records import TrueObject, Truth
-from pipeline.core.threads import threaded_map
 from pipeline.formats.kinds import without_suffix
 from pipeline.formats.labels.parsing import MODEL_LABELLED
 from pipeline.formats.labels.writing import voc_xml
@@ -81,13 +80,13 @@ def write_coco(dest: str, classes: Sequence[str], images: Iterable[Exported]) ->
 def write_yolo(dest: str, classes: Sequence[str], images: Iterable[Exported]) -> None:
     ids = {name: number for number, name in enumerate(classes)}
 
-    def write(found: Exported) -> None:
+    def label_file(found: Exported) -> tuple[str, bytes]:
         rows = box.to_cxcywh(found.boxes / box.extent(found.width, found.height)).tolist()
         lines = (
             f"{ids[label]} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
             for label, (x, y, width, height) in zip(found.labels, rows, strict=True)
         )
-        storage.write(f"{dest}/labels/{without_suffix(found.name)}.txt", "".join(lines).encode())
+        return f"{without_suffix(found.name)}.txt", "".join(lines).encode()
 
     layout = {
         "description": MODEL_LABELLED,
@@ -96,17 +95,16 @@ def write_yolo(dest: str, classes: Sequence[str], images: Iterable[Exported]) ->
         "names": list(classes),
     }
     storage.write(f"{dest}/data.yaml", yaml.safe_dump(layout, encoding="utf-8", allow_unicode=True))
-    _for_each(write, images)
+    storage.write_many(f"{dest}/labels", map(label_file, images))
 
 
 def write_voc(dest: str, _classes: Sequence[str], images: Iterable[Exported]) -> None:
-    def write(found: Exported) -> None:
+    def label_file(found: Exported) -> tuple[str, bytes]:
         objects = tuple(map(TrueObject, found.labels, found.boxes.tolist()))
         truth = Truth(objects, (found.width, found.height), model_labelled=True)
-        uri = f"{dest}/Annotations/{without_suffix(found.name)}.xml"
-        storage.write(uri, voc_xml(found.name, truth, found.scores))
+        return f"{without_suffix(found.name)}.xml", voc_xml(found.name, truth, found.scores)
 
-    _for_each(write, images)
+    storage.write_many(f"{dest}/Annotations", map(label_file, images))
 
 
 def write_label_studio(dest: str, classes: Sequence[str], images: Iterable[Exported]) -> None:
@@ -164,11 +162,6 @@ def _prediction(found: Exported) -> dict:
 
 def _listed(item: object, position: int) -> bytes:
     return (b",\n" if position > 1 else b"\n") + json.dumps(item).encode()
-
-
-def _for_each(write: Callable[[Exported], None], images: Iterable[Exported]) -> None:
-    for _ in threaded_map(write, images):
-        pass
 
 
 WRITERS = {

@@ -11,6 +11,7 @@ from pipeline.storage.files import (
     resolve,
     stat,
     write,
+    write_many,
     writing,
 )
 from pipeline.storage.store import Entry
@@ -27,5 +28,6 @@ __all__ = [
     "resolve",
     "stat",
     "write",
+    "write_many",
     "writing",
 ]

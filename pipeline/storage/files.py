@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import IO
@@ -75,6 +75,11 @@ def writing(uri: str) -> AbstractContextManager[IO[bytes]]:
 def write(uri: str, data: bytes) -> None:
     with writing(uri) as file:
         file.write(data)
+
+
+def write_many(folder: str, files: Iterable[tuple[str, bytes]]) -> None:
+    """Small files by name, into a new folder. A crash may cut one short, unlike with `write`."""
+    _store(folder).write_many((f"{folder}/{name}", data) for name, data in files)
 
 
 def delete(uris: Sequence[str]) -> None:

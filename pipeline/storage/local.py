@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISREG
@@ -58,6 +58,16 @@ class LocalStore:
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+
+    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
+        made = set()
+        for uri, data in files:
+            with _explained("write", uri):
+                if (folder := os.path.dirname(uri)) not in made:
+                    os.makedirs(folder, exist_ok=True)
+                    made.add(folder)
+                Path(uri).write_bytes(data)
+        os.sync()  # syncing each file would take five times as long
 
     def delete(self, uris: Sequence[str]) -> None:
         for uri in uris:

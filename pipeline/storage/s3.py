@@ -5,7 +5,7 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from itertools import groupby
@@ -19,6 +19,7 @@ from urllib3.exceptions import HTTPError
 
 from pipeline.core.errors import DeniedError, StorageError
 from pipeline.core.limits import MIB
+from pipeline.core.threads import threaded_map
 from pipeline.storage.store import Entry, changed_meanwhile
 
 ATTEMPTS = 9  # with `_pause`, about half a minute: enough for a server to restart
@@ -91,6 +92,14 @@ class S3Store:
                 self._client.put_object(Bucket=bucket, Key=key, Body=file.read())
             else:
                 self._client.upload_fileobj(file, bucket, key)
+
+    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
+        def write(uri: str, data: bytes) -> None:
+            with self.writing(uri) as file:
+                file.write(data)
+
+        for _ in threaded_map(lambda named: write(*named), files):
+            pass
 
     def delete(self, uris: Sequence[str]) -> None:
         for bucket, places in groupby(map(_split, uris), key=lambda place: place[0]):

@@ -1,6 +1,6 @@
 """What a place to keep files must offer. Every fault is raised as `StorageError`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, NamedTuple, Protocol
 
@@ -24,6 +24,8 @@ class Store(Protocol):
     def open_seekable(self, entry: Entry) -> AbstractContextManager[IO[bytes]]: ...
 
     def writing(self, uri: str) -> AbstractContextManager[IO[bytes]]: ...
+
+    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None: ...
 
     def delete(self, uris: Sequence[str]) -> None: ...
 
