@@ -1,5 +1,6 @@
 """The `lookonce` command. Each subcommand imports its work only when it runs."""
 
+import gc
 import io
 import signal
 import sys
@@ -21,3 +22,5 @@ def main(*command: str) -> None:
     except LookonceError as error:
         complain(str(error))
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # or Python spends half a second on garbage as it exits

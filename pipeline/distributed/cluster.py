@@ -8,12 +8,14 @@ import site
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import ray
 from ray._private import ray_constants
+from ray._private.node import Node
 
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.limits import MIB
@@ -70,14 +72,23 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         try:
             ray_constants.ENABLE_RAY_CLUSTER, _embedded = False, True
-            with _environment(
-                HOME=home, PYTHONUSERBASE=site.getuserbase(), **_CALLING_NOBODY, **_UNWATCHED
+            own = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+            with (
+                _environment(**own, **_CALLING_NOBODY, **_UNWATCHED),
+                _without_idle_services(options),
             ):
                 ray.init("local", include_dashboard=False, object_store_memory=store, **options)
             yield
         finally:
             ray_constants.ENABLE_RAY_CLUSTER, _embedded = beyond_loopback, False
             ray.shutdown()
+
+
+def _without_idle_services(options: dict[str, Any]) -> AbstractContextManager:
+    """`ray.init` has no switch for these. Each is a Python process that would do nothing here."""
+    idle = ["start_api_server", "start_monitor"]
+    idle += [] if options["log_to_driver"] else ["start_log_monitor"]
+    return mock.patch.multiple(Node, **dict.fromkeys(idle, mock.DEFAULT))
 
 
 @contextmanager
