@@ -17,6 +17,7 @@ from pipeline.training.loop import Batch
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
 
+BATCH = 16
 OPTIONS = {"architecture": "resnet18", "input_size": 224, "pretrained": False}
 
 
@@ -40,9 +41,11 @@ def plain_loop(photos: Path) -> float:
     network, _ = new_network(TrainSettings(**OPTIONS), "tuned", VOC_CLASSES)
     network.train().to(memory_format=torch.channels_last)
     augmenter = RECIPES["tuned"].augmenter(network.spec)
-    pixels, targets = Batch.of(augmenter.columns(photos_in(photos, 16), np.random.default_rng(0)))
+    pixels, targets = Batch.of(
+        augmenter.columns(photos_in(photos, BATCH), np.random.default_rng(0))
+    )
     optimiser, watch = torch.optim.AdamW(network.parameters(), fused=True), Stopwatch()
-    for _ in range(12):
+    for _ in range(16):
         optimiser.zero_grad()
         sum(
             tuned_loss(network(as_network_input(pixels)), targets, network.spec).values()
@@ -54,7 +57,7 @@ def plain_loop(photos: Path) -> float:
 
 def run(photos: Path, scratch: Path) -> None:
     plain, watch, started = plain_loop(photos), Stopwatch(), time.perf_counter()
-    pipeline.train(photos, scratch / "model", epochs=1, progress=watch, **OPTIONS)
+    pipeline.train(photos, scratch / "model", epochs=1, batch_size=BATCH, progress=watch, **OPTIONS)
     show("a plain torch loop, ResNet-18 at 224 pixels", f"{plain:.1f}/s")
     show("lookonce train, streaming", f"{watch.rate:.1f}/s, {watch.rate / plain:.0%} of that")
     show("  the whole job, for one epoch", f"{time.perf_counter() - started:.0f} s")

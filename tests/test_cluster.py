@@ -4,11 +4,11 @@ import os
 import subprocess
 
 import pytest
+import ray
 
 from pipeline.core.errors import UsageError
 from pipeline.distributed import cluster as connection
 from pipeline.distributed.pools import Capacity, labelling_pool
-from pipeline.distributed.shipping import DriverEnvironment
 from pipeline.model.files import open_model
 from pipeline.workflows.promote import promote
 from tests.support.results import command, lasting, table
@@ -55,26 +55,28 @@ def test_auto_asks_for_gpus_that_are_not_up_yet(ray_cluster, monkeypatch):
 
 
 def test_an_embedded_ray_is_handed_what_keeps_it_quiet(monkeypatch):
-    handed = {}
+    handed, start_api_server = {}, connection.Node.start_api_server
 
     def init(address, **options):
-        bootstrap = os.path.expanduser("~/ray_bootstrap_config.yaml")
-        handed.update(
-            options, address=address, skips_probes=os.path.exists(bootstrap), **os.environ
-        )
+        skips_probes = connection.Node.start_api_server is not start_api_server
+        handed.update(options, address=address, skips_probes=skips_probes, **os.environ)
 
     for name, stand_in in {"init": init, "is_initialized": bool, "shutdown": bool}.items():
         monkeypatch.setattr(connection.ray, name, stand_in)
     monkeypatch.setattr(connection, "_embedded", False)
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
-    home = os.environ["HOME"]
     with connection.connected():
-        assert DriverEnvironment.capture().values["HOME"] == home != handed["HOME"]
+        assert connection.Node.start_api_server is start_api_server
     assert (
         handed["skips_probes"] and not handed["include_dashboard"] and handed["address"] == "local"
     )
     assert handed["RAY_USAGE_STATS_ENABLED"] == handed["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+
+
+def test_an_embedded_ray_lacks_the_process_that_probes(ray_cluster):
+    started = ray._private.worker.global_worker.node.all_processes
+    assert "raylet" in started and ray._private.ray_constants.PROCESS_TYPE_DASHBOARD not in started
 
 
 def test_openvino_is_imported_without_its_analytics():

@@ -4,11 +4,9 @@ import logging
 import os
 import secrets
 import signal
-import site
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -57,38 +55,28 @@ def is_embedded() -> bool:
 @contextmanager
 def _private_ray(options: dict[str, Any]) -> Iterator[None]:
     global _embedded
-    # Ray remembers the first token that a process reads, so it must outlast the private home.
-    own_token = Path.home() / ".ray/auth_token"
-    if own_token.is_file():
-        os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(own_token))
-    elif "RAY_AUTH_TOKEN_PATH" not in os.environ:
+    # Ray would otherwise write a token into the user's home. It remembers the first that it reads.
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray/auth_token").is_file():
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Only slices of large shards pass through the object store. A small one keeps memory flat.
     store = min(max(256, 32 * (os.cpu_count() or 1)), 4096) * MIB
+    # `ray.init` has no switch for these processes. The first probes cloud metadata addresses, even
+    # with no dashboard and no usage reports. The others would only slow the start.
+    unwanted = ["start_api_server", "start_monitor"]
+    unwanted += [] if options["log_to_driver"] else ["start_log_monitor"]
 
-    beyond_loopback = ray_constants.ENABLE_RAY_CLUSTER
-    with tempfile.TemporaryDirectory(prefix="lookonce-") as home:
-        # A starting head probes cloud metadata addresses unless its home holds a launcher's file.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         try:
-            ray_constants.ENABLE_RAY_CLUSTER, _embedded = False, True
-            own = {"HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+            _embedded = True
             with (
-                _environment(**own, **_CALLING_NOBODY, **_UNWATCHED),
-                _without_idle_services(options),
+                mock.patch.multiple(Node, **dict.fromkeys(unwanted, mock.DEFAULT)),
+                _environment(**_CALLING_NOBODY, **_UNWATCHED),
             ):
                 ray.init("local", include_dashboard=False, object_store_memory=store, **options)
             yield
         finally:
-            ray_constants.ENABLE_RAY_CLUSTER, _embedded = beyond_loopback, False
+            _embedded = False
             ray.shutdown()
-
-
-def _without_idle_services(options: dict[str, Any]) -> AbstractContextManager:
-    """`ray.init` has no switch for these. Each is a Python process that would do nothing here."""
-    idle = ["start_api_server", "start_monitor"]
-    idle += [] if options["log_to_driver"] else ["start_log_monitor"]
-    return mock.patch.multiple(Node, **dict.fromkeys(idle, mock.DEFAULT))
 
 
 @contextmanager

@@ -36,8 +36,8 @@ class DriverEnvironment:
         }
         if "AWS_ACCESS_KEY_ID" in values:  # a worker's own session token would not fit these keys
             values.setdefault("AWS_SESSION_TOKEN", None)
-        if is_embedded():  # workers inherited the private home
-            values |= {name: os.environ.get(name) for name in ("HOME", "LOOKONCE_CACHE")}
+        if is_embedded():  # the model is not shipped, so workers must look in the driver's cache
+            values["LOOKONCE_CACHE"] = str(cache_folder("models").parent)
         return cls(values)
 
     def adopt(self) -> None:

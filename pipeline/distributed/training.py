@@ -45,6 +45,8 @@ def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
             run_config=ray.train.RunConfig(
                 name=f"lookonce-{uuid.uuid4().hex[:8]}",
                 storage_path=scratch,
+                # torch allocates each step's activations anew. Huge pages make that much cheaper.
+                worker_runtime_env={"env_vars": {"THP_MEM_ALLOC_ENABLE": "1"}},
                 failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
             ),
             datasets=datasets,

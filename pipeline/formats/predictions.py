@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline import storage
+from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
 from pipeline.core.errors import LabelError, UsageError
 from pipeline.core.limits import MAX_DATASET_LABEL_BYTES
@@ -58,6 +59,10 @@ class SavedPredictions:
             raise ValueError("a score or a corner is not a finite number")
         self._values.frombytes(values.tobytes())
 
+    def boxes(self) -> Array:
+        """A view, which must be let go before more are added."""
+        return np.frombuffer(self._values).reshape(-1, 7)[:, 3:]
+
     def columns(self) -> tuple[Array, Array, Array, Array]:
         """Image numbers, class numbers, scores and boxes."""
         values = np.frombuffer(self._values).reshape(-1, 7)
@@ -65,7 +70,7 @@ class SavedPredictions:
             values[:, 0].astype(np.int32),
             values[:, 1].astype(np.int32),
             values[:, 2],
-            values[:, 3:],
+            self.boxes(),
         )
 
 
@@ -122,19 +127,20 @@ def _read_voc(data: bytes, where: str, saved: SavedPredictions) -> None:
     """A file per class, whose lines start with the image; or one per image, the other way round."""
     label, stem = _comp_class(where), without_suffix(storage.name_of(as_path(where)))
     expected = f"{'an image' if label else 'a class'}, a score, then xmin ymin xmax ymax"
-    lines = lines_of(data, where)
+    lines, first = lines_of(data, where), len(saved.boxes())
     try:
         for line_number, line in lines:  # noqa: B007
             name, *fields = line.replace(",", " ").replace(";", " ").rsplit(None, 5)
             score, *corners = map(number, fields)
             if len(corners) != 4:
                 raise ValueError("a value is missing")
-            zero_based = [corners[0] - 1, corners[1] - 1, *corners[2:]]
-            saved.add(name if label else stem, label or name, score, zero_based)
+            saved.add(name if label else stem, label or name, score, corners)
     except ValueError as error:
         raise LabelError(
             f"{where}, line {line_number}: {error}. It should be {expected}."
         ) from error
+    added = saved.boxes()[first:]
+    added[:] = box.from_voc(added)
 
 
 def _read_coco(data: bytes, where: str, labels: NamedLabels, saved: SavedPredictions) -> None:
