@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
@@ -12,6 +13,8 @@ from pipeline.storage.local import LocalStore
 from pipeline.storage.store import Entry, Store
 
 PathLike = str | os.PathLike[str]
+
+_making_client = threading.Lock()
 
 
 def resolve(path: PathLike) -> str:
@@ -93,7 +96,10 @@ def aws_settings() -> dict[str, str]:
 
 
 def _store(uri: str) -> Store:
-    return _s3_store(tuple(aws_settings().items())) if is_remote(uri) else LocalStore()
+    if not is_remote(uri):
+        return LocalStore()
+    with _making_client:  # or each of a pool's threads would spend a second making its own
+        return _s3_store(tuple(aws_settings().items()))
 
 
 @lru_cache(maxsize=1)
