@@ -1,12 +1,14 @@
 """Label files as people save them, and the layouts that they keep them in."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import pipeline
 from pipeline.core.errors import LabelError, UsageError
 from pipeline.core.records import Frame, TrueObject, Truth
 from pipeline.formats.labels.voc import parse_voc
@@ -86,6 +88,21 @@ def test_equal_names_in_different_folders_keep_their_own_labels(tmp_path):
     assert labelled == [A.objects, B.objects, None]
     with pytest.raises(LabelError, match="fits both"):
         find_input(tmp_path / "in", labels=tmp_path / "labels/x")
+
+
+def test_one_label_is_never_shared_by_members_of_two_shards(detect, tmp_path):
+    put(tmp_path / "in", {f"{n}.tar": tar_bytes({"a.png": s.png()}) for n, s in enumerate([A, B])})
+    flat = put(tmp_path / "flat", {"a.xml": A.xml()})
+    for use in (
+        partial(detect, labels=flat),
+        partial(detect, labels=flat),  # nor by a rerun that finds every unit done
+        partial(pipeline.pack, tmp_path / "in", tmp_path / "packed", labels=flat),
+        partial(pipeline.train, tmp_path / "in", tmp_path / "model", labels=flat),
+    ):
+        with pytest.raises(LabelError, match=r"fits both .*\d.tar#a.png and .*\d.tar#a.png"):
+            use()
+    by_shard = put(tmp_path / "by-shard", {"0.tar/a.xml": A.xml(), "1.tar/a.xml": B.xml()})
+    assert detect(labels=by_shard).mean_ap() == pytest.approx(1)
 
 
 def test_two_coco_files_that_disagree_are_not_guessed_between(tmp_path):

@@ -101,3 +101,4 @@ class Sample:
     data: bytes
     truth: Truth | None = None
     fault: str | None = None  # why the bytes were not even read, such as their size
+    label_id: str | None = None  # which of the labels named by --labels a shard's member took

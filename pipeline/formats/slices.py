@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
+from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.errors import LookonceError
 from pipeline.core.limits import MAX_IMAGE_BYTES, MIB
 from pipeline.core.names import printable
@@ -15,6 +16,7 @@ from pipeline.formats.images import looks_like_image
 from pipeline.formats.kinds import Kind, kind_of
 from pipeline.formats.labels.discovery import Label, read_label
 from pipeline.formats.labels.named import NamedLabels
+from pipeline.formats.labels.pairing import LabelOwners
 from pipeline.formats.labels.splits import no_such_split
 from pipeline.formats.sources import (
     CLUTTER_REMARK,
@@ -59,8 +61,12 @@ def read_samples(sources: Sequence[Source], labels: NamedLabels | None) -> Itera
 
 
 def read_input(found: Input) -> Iterator[Sample]:
+    owners = LabelOwners()
     for sources in group_sources(found.sources):
-        yield from read_samples(sources, found.labels)
+        for sample in read_samples(sources, found.labels):
+            if sample.label_id:
+                owners.claim(sample.label_id, sample.image, content_hash(sample.data))
+            yield sample
 
 
 def _read_loose(sources: Sequence[Source]) -> Slice:
@@ -98,9 +104,20 @@ def _slice_shard(
         if not images:
             remarks["a shard holds no images"] += 1
         runs = list(batched(((name, members[name].size) for name in labels), SLICE_IMAGES)) or [[]]
+
+        def read(name: str) -> Sample:
+            found = labels[name]
+            sample = _sample(
+                f"{uri}#{name}", uri, name, members[name], found.label if found else None
+            )
+            if named and found:
+                label_id = fingerprint(named.version, found.origin, found.targets)
+                return replace(sample, label_id=label_id)
+            return sample
+
         for part, names in enumerate(runs):
             if part not in skip_parts:
-                samples = [_sample(f"{uri}#{n}", uri, n, members[n], labels[n]) for n in names]
+                samples = list(map(read, names))
                 yield Slice([source], samples, part, len(runs), Counter() if part else remarks)
 
 

@@ -9,7 +9,7 @@ from pipeline.core.errors import NothingFoundError
 from pipeline.core.limits import MIB
 from pipeline.formats.archives import Member
 from pipeline.formats.kinds import Kind, as_path, kind_of, suffix_of
-from pipeline.formats.labels.discovery import Discovery, Label
+from pipeline.formats.labels.discovery import Candidate, Discovery, Label
 from pipeline.formats.labels.named import LABEL_SUFFIXES, NamedLabels, read_named_labels
 from pipeline.formats.labels.pairing import LabelIndex
 from pipeline.formats.labels.paths import names_split
@@ -104,7 +104,7 @@ def label_images(
     named: NamedLabels | None,
     splits: Sequence[str],
     remarks: Counter[str],
-) -> dict[str, Label | None]:
+) -> dict[str, Candidate | None]:
     """The images in `splits`, each with its label. `images` maps paths to their short forms."""
     if named:
         index = named.index
@@ -117,11 +117,7 @@ def label_images(
         paired = {path: index.candidates[i] for path, i in index.pair(images).items()}
         remarks.update(found.remarks)
     chosen = set().union(*(images_in_split(s, images, files, prefix, paired) for s in splits))
-    return {
-        path: paired[path].label if path in paired else None
-        for path in images
-        if not splits or path in chosen
-    }
+    return {path: paired.get(path) for path in images if not splits or path in chosen}
 
 
 def _with_labels(
@@ -138,8 +134,10 @@ def _with_labels(
     labels = label_images(images, files, "", named, [split] if split else [], remarks)
     by_uri = {source.entry.uri: source for source in loose}
     return [
-        by_uri[uri]._replace(label=label, labels_version=label.version) if label else by_uri[uri]
-        for uri, label in labels.items()
+        by_uri[uri]._replace(label=found.label, labels_version=found.label.version)
+        if found
+        else by_uri[uri]
+        for uri, found in labels.items()
     ]
 
 

@@ -44,6 +44,7 @@ IMAGES = schema_of(
     error=_TEXT,
     detections=pa.int32(),
     has_labels=_FLAG,
+    label_id=_TEXT,
     content_hash=_TEXT,
     remarks=_TEXT,
     **_ORIGIN,

@@ -140,6 +140,7 @@ def _image_row(
         "key": sample.key,
         "detections": detections,
         "has_labels": fitted is not None,
+        "label_id": sample.label_id,
         "content_hash": content_hash(sample.data),
         "remarks": "; ".join(fitted[1]) or None if fitted else None,
     }

@@ -11,6 +11,7 @@ from pipeline import storage
 from pipeline.core.digest import fingerprint
 from pipeline.core.threads import threaded_map
 from pipeline.formats import tables
+from pipeline.formats.labels.pairing import LabelOwners
 from pipeline.labelling.ledger import Ledger
 from pipeline.labelling.units import Unit, table_file
 from pipeline.metrics.ap import ap_table
@@ -31,7 +32,7 @@ def stored_ranking(ledger: Ledger, model: str, without: Collection[str] = ()) ->
     left_out = pa.array(list(without), pa.string())
 
     def read(unit: Unit) -> tuple[pa.Table, MatchRows]:
-        columns = ("image", "key", "content_hash", "has_labels")
+        columns = ("image", "key", "content_hash", "has_labels", "label_id")
         images = tables.read_table(table_file(ledger.output, "images", unit), columns)
         images = images.filter(
             pc.and_not(images["has_labels"], pc.is_in(images["content_hash"], left_out))
@@ -39,10 +40,13 @@ def stored_ranking(ledger: Ledger, model: str, without: Collection[str] = ()) ->
         matches = tables.read_table(table_file(ledger.output, "matches", unit), MATCH_COLUMNS)
         return images, MatchRows.of(matches, images["image"].to_pylist(), classes)
 
+    owners = LabelOwners()
     hashes: list[str] = []
     keys: list[str] = []
     parts = [MatchRows.of(tables.MATCHES.empty_table(), [], classes)]
     for images, rows in threaded_map(read, labelled_units(ledger, model), 8):
+        for claim in images.select(["label_id", "image", "content_hash"]).drop_null().to_pylist():
+            owners.claim(**claim)
         parts.append(rows._replace(image=rows.image + len(hashes)))
         hashes += images["content_hash"].to_pylist()
         keys += images["key"].to_pylist()

@@ -14,6 +14,7 @@ from pipeline.core.names import counted, distinct_classes
 from pipeline.core.records import Sample
 from pipeline.formats.images import decode
 from pipeline.formats.labels.named import NamedLabels
+from pipeline.formats.labels.pairing import LabelOwners
 from pipeline.formats.slices import read_samples
 from pipeline.formats.sources import Source
 from pipeline.training.examples import has_area
@@ -28,6 +29,7 @@ class Record(NamedTuple):
     image: str
     hash: str
     labels_version: str
+    label_id: str | None
     sizes: dict[str, float]  # by class: the median side of its objects, as a share of the image's
 
 
@@ -109,9 +111,8 @@ def survey(
         sides = (box.area(truth.boxes) / (frame.width * frame.height)) ** 0.5
         objects = zip(truth.objects, sides.tolist(), strict=True)
         sizes = _medians((found.label, side) for found, side in objects if not found.crowd)
-        records.append(
-            Record(number, sample.image, content_hash(sample.data), truth.version, sizes)
-        )
+        content = content_hash(sample.data)
+        records.append(Record(number, sample.image, content, truth.version, sample.label_id, sizes))
     return records, +remarks
 
 
@@ -131,6 +132,13 @@ def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
     if not train:
         raise UsageError("One image cannot both train and validate. Label more images.")
     return train, dataset.only(record for record in dataset.records if record.hash in held)
+
+
+def refuse_shared_labels(datasets: Iterable[Dataset]) -> None:
+    owners = LabelOwners()
+    for dataset in datasets:
+        for record in dataset.records:
+            owners.claim(record.label_id, record.image, record.hash)
 
 
 def refuse_overlap(train: Dataset, validation: Dataset) -> None:

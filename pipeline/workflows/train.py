@@ -17,7 +17,13 @@ from pipeline.storage.documents import read_document, write_document
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import STATE_FOLDER, exclusive
 from pipeline.storage.registry import MODEL_FILE
-from pipeline.training.dataset import Dataset, hold_out, refuse_overlap, survey
+from pipeline.training.dataset import (
+    Dataset,
+    hold_out,
+    refuse_overlap,
+    refuse_shared_labels,
+    survey,
+)
 from pipeline.training.history import TRAINING_IMAGES, checkpoint_uri
 from pipeline.training.settings import TrainSettings
 from pipeline.workflows.places import lasting_folder
@@ -72,6 +78,7 @@ def train(
     remarks: Counter[str] = Counter()
     with exclusive(folder, progress) as lease, connected(verbose), ray_failures_explained(verbose):
         datasets = [_survey(found, settings, remarks, progress) for found in inputs]
+        refuse_shared_labels(datasets)
         training, validation = _divide(datasets, everything_else=not (val or split))
         identity = {
             **asdict(settings),

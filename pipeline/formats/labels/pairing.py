@@ -12,6 +12,22 @@ from pipeline.storage import name_of
 Fit = tuple[int, ...]  # larger is closer
 
 
+class LabelOwners:
+    """Shards are paired one at a time, so only their results show that two took the same label."""
+
+    def __init__(self) -> None:
+        self._owners: dict[str, tuple[str, str]] = {}
+
+    def claim(self, label_id: str | None, image: str, content_hash: str) -> None:
+        if label_id:
+            owner, content = self._owners.setdefault(label_id, (image, content_hash))
+            if content != content_hash:
+                raise LabelError(
+                    f"One of the --labels fits both {owner} and {image}. "
+                    "Keep each shard's labels in a folder named for it, such as 000.tar/a.xml."
+                )
+
+
 class LabelIndex:
     """Labels by the images that they may describe.
 
