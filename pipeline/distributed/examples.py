@@ -18,6 +18,7 @@ from pipeline.training.examples import shuffled
 from pipeline.training.stream import Augmenter
 
 _ROWS_AT_ONCE = 16
+_LEAST_ROWS = 2048  # starting the stream takes seconds, so a small data set is repeated in it
 _BLOCK_BYTES = 16 * MIB
 _READERS_PER_GPU = 12
 
@@ -25,7 +26,8 @@ _READERS_PER_GPU = 12
 def example_stream(
     images: Dataset, augmenter: Augmenter, pool: Pool, environment: DriverEnvironment
 ) -> ray.data.Dataset:
-    groups = dataset_of(images.by_group(), _BLOCK_BYTES).randomize_block_order()
+    passes = max(1, _LEAST_ROWS // len(images))
+    groups = dataset_of(list(images.by_group()) * passes, _BLOCK_BYTES).randomize_block_order()
     return groups.map_batches(
         _augment,
         fn_args=(images.labels, augmenter, environment),

@@ -74,10 +74,12 @@ def _work(
 
     def stream() -> Iterator[Batch]:
         size = plan.schedule.batch_size // pool.size
-        batches = ray.train.get_dataset_shard("train").iter_batches(
-            batch_size=size, drop_last=True, local_shuffle_buffer_size=max(_SHUFFLE_ROWS, size)
-        )
-        return map(Batch.of, batches)
+        shard, held = ray.train.get_dataset_shard("train"), max(_SHUFFLE_ROWS, size)
+        while True:
+            batches = shard.iter_batches(
+                batch_size=size, drop_last=True, local_shuffle_buffer_size=held
+            )
+            yield from map(Batch.of, batches)
 
     refusals = []
     try:
@@ -93,7 +95,7 @@ def _work(
             plan,
             ray.train.torch.get_device(),
             pool.threads,
-            None if plan.caching else stream,
+            None if plan.caching else stream(),
             progress,
         )
     except StorageError:

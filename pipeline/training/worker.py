@@ -1,10 +1,10 @@
 """One worker's part of a training run, from the plan to the finished model file."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from pipeline.training.plan import TrainPlan
 from pipeline.training.recipes import RECIPES
 from pipeline.training.validation import Answer, answers_from_grid, ranking_of
 
-Stream = Callable[[], Iterable[Batch]]  # each call gives this worker's next epoch
+Stream = Iterator[Batch]  # this worker's, without end
 _VALIDATION_BATCH = 16
 
 
@@ -118,9 +118,10 @@ def _calibration_images(plan: TrainPlan) -> Dataset:
 class _Streamed:
     def __init__(self, plan: TrainPlan, network: Network, stream: Stream) -> None:
         self._validation, self._network, self._stream = _mine(plan.validation), network, stream
+        self._steps = plan.schedule.steps_per_epoch
 
     def batches(self, _epoch: int) -> Iterable[Batch]:
-        return self._stream()
+        return islice(self._stream, self._steps)
 
     def answers(self, device: torch.device) -> Iterator[Answer]:
         spec = self._network.spec
