@@ -24,6 +24,7 @@ from pipeline.model.weights import empty_network
 from pipeline.workflows.models import import_darknet
 from tests.conftest import require
 from tests.support import darknet
+from tests.support.boxes import from_cxcywh
 from tests.support.results import table
 from tests.support.scenes import encoded, put, scene, voc_xml
 
@@ -71,7 +72,7 @@ def test_raw_outputs_and_boxes_equal_darknets(name, header, tmp_path):
     [(_, ours)] = create_engine(model, "cpu", "fp32", 1).predict([PNG], 0.2)
     rows = rows[np.argsort(-rows[:, 1])]
     assert len(rows) > 10 and ours.classes.tolist() == rows[:, 0].tolist()
-    theirs = box.from_cxcywh(rows[:, 2:]).clip(0, 1) * box.extent(frame.width, frame.height)
+    theirs = from_cxcywh(rows[:, 2:]).clip(0, 1) * box.extent(frame.width, frame.height)
     np.testing.assert_allclose(ours.boxes, theirs, atol=0.01)
 
 
@@ -89,7 +90,7 @@ def test_the_loss_has_darknets_gradient(tmp_path):
         import_darknet(files[0], tmp_path / "after.weights", tmp_path / "a").path
     )
 
-    targets = encode([(box.from_cxcywh(cxcywh), labels)], 3)
+    targets = encode([(from_cxcywh(cxcywh), labels)], 3)
     sum(paper_loss(network(torch.from_numpy(image)), targets, network.spec).values()).backward()
     for ours, stepped in zip(network.parameters(), after.parameters(), strict=True):
         assert ours.grad.abs().max() > 1e-3

@@ -20,6 +20,7 @@ from pipeline.model.losses import paper_loss, tuned_loss
 from pipeline.model.nms import suppress
 from pipeline.model.spec import ModelCard, ModelSpec
 from pipeline.model.weights import save_network
+from tests.support.boxes import from_cxcywh, from_xywh
 from tests.support.models import colour_network
 from tests.support.scenes import put
 
@@ -42,8 +43,8 @@ def test_box_forms_round_trip_and_iou_equals_torchvisions(seed):
     a, b = some_boxes(np.random.default_rng(seed), 2, 6)
     for there, back in (
         (box.to_voc, box.from_voc),
-        (box.to_xywh, box.from_xywh),
-        (box.to_cxcywh, box.from_cxcywh),
+        (box.to_xywh, from_xywh),
+        (box.to_cxcywh, from_cxcywh),
     ):
         np.testing.assert_allclose(back(there(a)), a, atol=1e-12)
     np.testing.assert_allclose(
@@ -106,7 +107,7 @@ def test_nms_equals_torchvisions(seed, xp):
 def test_the_papers_loss_term_by_term():
     # The second box is the truth at half its width, for an IoU of 0.5. The first is far off.
     grid = torch.tensor([0.1, 0.1, 0.1, 0.1, 0.2, 0.55, 0.5, 0.18**0.5, 0.6, 0.9, 0.3, 0.8])
-    targets = encode([(box.from_cxcywh(box.as_boxes([0.5, 0.5, 0.36, 0.36])), np.array([1]))], 1)
+    targets = encode([(from_cxcywh(box.as_boxes([0.5, 0.5, 0.36, 0.36])), np.array([1]))], 1)
     terms = paper_loss(grid.view(1, 1, 1, -1), targets, spec_of(1, 2, 2))
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
         {

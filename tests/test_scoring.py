@@ -18,6 +18,7 @@ from pipeline.metrics.ap import average_precision, class_ap
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import Predicted
 from pipeline.metrics.ranking import MatchRows, rank
+from tests.support.boxes import from_xywh
 from tests.support.plain_voc import plain_voc_ap
 from tests.support.results import lasting, table
 from tests.support.scenes import coco_json, labelled_files, put, scene
@@ -30,7 +31,7 @@ def random_case(seed, images=12, crowds=False, clutter=6):
     random = np.random.default_rng(seed)
 
     def some_box():
-        return box.from_xywh(random.integers([0, 0, 2, 2], [12, 12, 9, 9], (1, 4)) * 5.0)[0]
+        return from_xywh(random.integers([0, 0, 2, 2], [12, 12, 9, 9], (1, 4)) * 5.0)[0]
 
     truths, rows = [], []
     for image in range(images):

@@ -1,14 +1,12 @@
-"""The training loop without Ray, and the job on it."""
+"""The training loop and its data, without Ray."""
 
 import itertools
 import multiprocessing
-import os
-import signal
-import subprocess
+from copy import deepcopy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from hypothesis import given
@@ -18,13 +16,14 @@ from PIL import Image
 import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
-from pipeline.core.progress import Progress
 from pipeline.core.records import Sample, TrueObject, Truth
 from pipeline.formats.slices import read_input
 from pipeline.formats.sources import find_input, group_sources
 from pipeline.metrics.ap import mean_ap
+from pipeline.model.assignment import assign_cells
+from pipeline.model.darknet_cfg import VOC_CLASSES
 from pipeline.model.engines.cpu import CpuEngine
-from pipeline.model.engines.graph import TorchRunner, detector
+from pipeline.model.engines.graph import TorchRunner, detector, feature_extractor
 from pipeline.model.files import open_model
 from pipeline.model.grid import Targets
 from pipeline.training.augment import paper_view, tuned_view, view_objects, view_pixels
@@ -36,9 +35,7 @@ from pipeline.training.loop import Batch, Learner, Schedule
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
 from pipeline.training.validation import answers_from_engine, ranking_of
-from tests.support.results import command, lookonce, table
-from tests.support.scenes import COLOURS, labelled_files, put, scene, shard
-from tests.support.servers import kill_tree, wait_until
+from tests.support.scenes import COLOURS, labelled_files, put, scene, voc_xml
 
 CPU = torch.device("cpu")
 SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
@@ -55,10 +52,10 @@ def batch_of(chosen, spec, recipe, seed=0):
     return Batch.of(RECIPES[recipe].augmenter(spec).columns(chosen, np.random.default_rng(seed)))
 
 
-def learner_for(recipe="tuned", classes=COLOURS, rate=1e-3, epochs=10, **options):
+def learner_for(recipe="tuned", classes=COLOURS, rate=1e-3, epochs=10, steps=1, **options):
     torch.manual_seed(0)
     network, _ = new_network(TrainSettings(**SMALL | options), recipe, classes)
-    sizes = {"epochs": epochs, "steps_per_epoch": 1, "batch_size": 8}
+    sizes = {"epochs": epochs, "steps_per_epoch": steps, "batch_size": 8}
     return Learner(
         network,
         Schedule(recipe=recipe, learning_rate=rate, unfreeze=99, pretrained=False, **sizes),
@@ -157,6 +154,26 @@ def test_divergence_stops_training():
         learner.train_epoch(1, [batch_of(samples(2), learner.network.spec, "paper")] * 3)
 
 
+@pytest.mark.parametrize(
+    ("side", "stride", "grid"), [(60, None, 4), (20, None, 8), (20, 32, 4), (60, 16, 8)]
+)
+def test_the_grid_suits_the_class_with_the_smallest_objects(side, stride, grid, tmp_path):
+    objects = [("red", [0, 0, 90, 90])] * 3 + [("blue", [0, 0, side, side])]
+    dataset, _ = surveyed(put(tmp_path, {"a.png": scene(0).png(), "a.xml": voc_xml(objects)}))
+    settings = TrainSettings(input_size=128, stride=stride, pretrained=False)
+    network, _ = new_network(settings, "tuned", dataset.classes, dataset.object_size)
+    [features] = TorchRunner(feature_extractor(network), "fp32")(np.zeros((1, 128, 128, 3)))
+    assert network.head(torch.from_numpy(features)).shape == (1, grid, grid, 7)
+
+
+@pytest.mark.parametrize(("recipe", "learnt"), [("tuned", {0, 2}), ("paper", {0})])
+def test_the_paper_gives_no_cell_to_a_difficult_object(recipe, learnt):
+    objects = TrueObject("red", [30, 10, 130, 90]), TrueObject("blue", [70, 40, 90, 60], True)
+    sample = replace(samples(1)[0], truth=Truth(objects))
+    _, targets = batch_of([sample], learner_for().network.spec, recipe)
+    assert set(targets.classes.flatten().tolist()) - {-1} == learnt
+
+
 def test_fine_tuning_keeps_every_class_and_its_answers(model):
     network = extended_network(open_model(model), "paper", ("BLUE", "yellow"))
     images = torch.rand(1, 3, 64, 64)
@@ -176,96 +193,37 @@ def test_the_held_out_tenth_goes_by_content(tmp_path):
         refuse_overlap(dataset, validation)
 
 
-class KillsAWorker(Progress):
-    def __init__(self):
-        self.lines = []
-
-    def say(self, message):
-        self.lines.append(message)
-        if message.startswith("Epoch 3/") and not any("Resuming" in line for line in self.lines):
-            family = psutil.Process().children(recursive=True)
-            worker = next(
-                p
-                for p in family
-                if p.is_running() and "RayTrainWorker" in p.name() + "".join(p.cmdline())
-            )
-            os.kill(worker.pid, signal.SIGKILL)
-
-
-def test_two_workers_stream_from_s3_to_a_model_that_detect_uses(ray_cluster, bucket, detect):
-    put(bucket, {f"in/{n}.tar": shard(range(40 * n, 40 * n + 40)) for n in range(3)})
-    options = SMALL | {
-        "epochs": 8,
-        "learning_rate": 0.01,
-        "val": put(f"{bucket}/val", labelled_files(range(200, 221))),
-    }
-    trained = pipeline.train(f"{bucket}/in", f"{bucket}/model", workers=2, **options).model
-    scores = table(bucket, "model/ap").groupby("epoch").ap.mean()
-    assert trained.card.validation_images == 21 and len(trained.trained_on()) == 120
-    assert (
-        trained.card.accuracy["fp32"] == pytest.approx(scores.max(), abs=0.005)
-        and scores.max() > 0.3
-    )
-    assert set(table(bucket, "model/losses").term) == {"box", "object", "no_object", "class"}
-
-    run = detect(f"{bucket}/val", f"{bucket}/out", model=f"{bucket}/model", precision="int8")
-    assert run.mean_ap() == pytest.approx(trained.card.accuracy["int8"], abs=1e-9)
-    with pytest.raises(UsageError, match=r"another training.*epochs"):
-        pipeline.train(f"{bucket}/in", f"{bucket}/model", **options | {"epochs": 9})
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_a_killed_worker_or_driver_ends_as_an_undisturbed_run_does(ray_cluster, model, tmp_path):
-    put(tmp_path / "in", {"a.tar": shard(range(600), 3)})
-    options = {"from_model": model, "recipe": "tuned", "epochs": 30, "views": 3, "name": "same"}
-    calm = pipeline.train(tmp_path / "in", tmp_path / "calm", workers=2, **options).model
-    killer = KillsAWorker()
-    disturbed = pipeline.train(
-        tmp_path / "in", tmp_path / "worker", workers=2, progress=killer, **options
-    ).model
-    assert any("Resuming" in line for line in killer.lines)
-
-    flags = [f"--{name.replace('_model', '')}={value}" for name, value in options.items()]
-    arguments = "train", tmp_path / "in", tmp_path / "driver", "--workers=2", *flags
-    driver = subprocess.Popen(command(*arguments))
-    wait_until((tmp_path / "driver/losses").exists)
-    kill_tree(driver)
-    assert "Resuming" in lookonce(*arguments, check=True).stderr
-    assert calm.id == disturbed.id == open_model(tmp_path / "driver").id
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-@pytest.mark.xfail(reason="platelets are smaller than a cell of the default grid")
-def test_blood_cells_with_default_settings(ray_cluster, data, tmp_path):
-    pipeline.train(data / "bccd.tar", tmp_path / "model", split="train", val_split="val")
-    run = pipeline.detect(
-        data / "bccd.tar", tmp_path / "out", model=tmp_path / "model", split="test"
-    )
-    print(run.precision, run.mean_ap())
-    assert run.mean_ap() >= 0.8
+def fits_the_papers_grid(photo):
+    """YOLOv1 cannot learn two objects whose centres share a cell."""
+    learnt = labelled(photo, SimpleNamespace(classes=VOC_CLASSES), learn_difficult=False)
+    _, classes, _ = assign_cells([(learnt.boxes, learnt.classes)], 7)
+    return (classes >= 0).sum() == len(learnt.classes)
 
 
 def real_photos(data, count):
-    photos = list(itertools.islice(read_input(find_input(data / "voc/train")), count))
+    fitting = filter(fits_the_papers_grid, read_input(find_input(data / "voc/train")))
+    photos = list(itertools.islice(fitting, count))
     return photos, tuple(sorted({o.label for photo in photos for o in photo.truth.objects}))
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
-@pytest.mark.xfail(reason="400 steps on a 3 by 3 grid reach only 60 mAP")
+@pytest.mark.timeout(3600)
 def test_the_papers_recipe_fits_sixteen_photos(data):
     photos, classes = real_photos(data, 16)
+    epochs, rate = 500, RECIPES["paper"].learning_rate(4, False)
     learner = learner_for(
-        "paper", classes, 0.005 / 4, 400, architecture="yolov1-tiny", input_size=192
+        "paper", classes, rate, epochs, 4, architecture="yolov1-tiny", input_size=448
     )
-    spec = learner.network.spec
-    for epoch in range(400):
-        learner.train_epoch(epoch, [batch_of(photos, spec, "paper", epoch)])
-    engine = CpuEngine(spec, TorchRunner(detector(learner.network), "fp32"), 2)
-    score = mean_ap(ranking_of(answers_from_engine(photos, engine, spec), classes))
-    print(score)
+    spec, random = learner.network.spec, np.random.default_rng(0)
+    for epoch in range(epochs):
+        fours = ([photos[n] for n in four] for four in random.permutation(16).reshape(4, 4))
+        losses = learner.train_epoch(
+            epoch, (batch_of(four, spec, "paper", random) for four in fours)
+        )
+        if epoch % 50 == 49:
+            engine = CpuEngine(spec, TorchRunner(detector(deepcopy(learner.network)), "fp32"), 2)
+            score = mean_ap(ranking_of(answers_from_engine(photos, engine, spec), classes))
+            print(epoch + 1, sum(losses.values()), score)
     assert score > 0.9
 
 

@@ -43,17 +43,8 @@ def to_voc(boxes: Array) -> Array:
     return boxes + np.array([1, 1, 0, 0])
 
 
-def from_xywh(xywh: Array) -> Array:
-    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
-
-
 def to_xywh(boxes: Array) -> Array:
     return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-
-
-def from_cxcywh(cxcywh: Array) -> Array:
-    half = cxcywh[:, 2:] / 2
-    return np.hstack([cxcywh[:, :2] - half, cxcywh[:, :2] + half])
 
 
 def to_cxcywh(boxes: Array) -> Array:

@@ -76,7 +76,8 @@ def plan_training(
         epochs=settings.epochs or recipe.epochs(steps),
         steps_per_epoch=steps,
         batch_size=per_worker * workers,
-        learning_rate=settings.learning_rate or recipe.learning_rate(per_worker * workers),
+        learning_rate=settings.learning_rate
+        or recipe.learning_rate(per_worker * workers, pretrained),
         unfreeze=unfreeze,
         pretrained=pretrained,
         seed=settings.seed,

@@ -26,7 +26,7 @@ class Recipe:
     optimiser: Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
     weight_decay: float
     batch_size: Callable[[int], int]  # by the number of images
-    learning_rate: Callable[[int], float]  # the peak, by batch size
+    learning_rate: Callable[[int, bool], float]  # the peak, by batch size and if pretrained
     schedule: Callable[[float], float]  # the share of the peak, by the share of training done
     epochs: Callable[[int], int]  # by steps per epoch
 
@@ -48,6 +48,14 @@ def _paper_steps(done: float) -> float:
     return 1 if epoch < 75 else 0.1 if epoch < 105 else 0.01
 
 
+def _paper_rate(batch: int, pretrained: bool) -> float:
+    """The paper's 0.01 is for batches of 64, and for Darknet, which differentiates half the loss.
+
+    It is also for a trunk trained on ImageNet. From random weights, the loss blows up at that rate.
+    """
+    return 0.005 * min(batch / 64, 1) * (1 if pretrained else 0.25)
+
+
 RECIPES = {
     "tuned": Recipe(
         loss=tuned_loss,
@@ -58,7 +66,7 @@ RECIPES = {
         weight_decay=0.05,
         # A small data set gets enough steps from smaller batches, and from more passes.
         batch_size=lambda images: min(max(4, images // 50), 16),
-        learning_rate=lambda _batch: 0.002,
+        learning_rate=lambda _batch, _pretrained: 0.002,
         schedule=_one_cycle,
         epochs=lambda steps: min(max(20, math.ceil(2000 / steps)), 150),
     ),
@@ -68,11 +76,9 @@ RECIPES = {
         learn_difficult=False,  # each would take the only cell of an object that is scored
         draw_view=paper_view,
         optimiser=partial(torch.optim.SGD, momentum=0.9, fused=True),
-        weight_decay=0.001,
+        weight_decay=0.001,  # the paper's 0.0005, for a rate that is half of Darknet's
         batch_size=lambda _images: 64,
-        # The paper's 0.01 and decay of 0.0005 are for batches of 64, and for Darknet, whose
-        # gradient is that of half the loss.
-        learning_rate=lambda batch: 0.005 * min(batch / 64, 1),
+        learning_rate=_paper_rate,
         schedule=_paper_steps,
         epochs=lambda _steps: 135,
     ),

@@ -19,6 +19,7 @@ from pipeline.labelling.scoring import stored_ranking
 from pipeline.metrics.matching import Outcome
 from pipeline.metrics.thresholds import fit_thresholds
 from pipeline.training.dataset import survey
+from tests.support.boxes import from_xywh
 from tests.support.models import save_colour_model
 from tests.support.results import lasting, table
 from tests.support.scenes import (
@@ -140,7 +141,7 @@ def read_coco(folder):
     assert min(coco.cats) == min(coco.anns) == min(coco.imgs) == 1
     for image in coco.imgs.values():
         own = coco.imgToAnns[image["id"]]
-        boxes = box.from_xywh(box.as_boxes([a["bbox"] for a in own]))
+        boxes = from_xywh(box.as_boxes([a["bbox"] for a in own]))
         yield image["file_name"], [coco.cats[a["category_id"]]["name"] for a in own], boxes
 
 
@@ -172,7 +173,7 @@ def read_label_studio(folder):
             task["data"]["image"].rpartition("/")[2],
             [r["value"] for r in prediction["result"]],
         )
-        percent = box.from_xywh(
+        percent = from_xywh(
             box.as_boxes([[v["x"], v["y"], v["width"], v["height"]] for v in values])
         )
         size = Image.open(folder / "images" / name).size
