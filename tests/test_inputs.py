@@ -3,15 +3,19 @@
 import io
 import subprocess
 import sys
+import time
 import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline import storage
 from pipeline.core.errors import LookonceError, NothingFoundError, ShardError, UsageError
+from pipeline.core.threads import threaded_map
 from pipeline.formats.slices import read_input, read_slices
 from pipeline.formats.sources import find_input
+from pipeline.storage.s3 import S3Store
 from tests.support.scenes import labelled_files, put, scene, tar_bytes, zip_bytes
 
 PNG = scene(0).png()
@@ -190,3 +194,11 @@ def test_bombs_are_refused_within_a_memory_cap(tmp_path):
     """
     said = subprocess.run([sys.executable, "-c", program, tmp_path], capture_output=True, text=True)
     assert said.stdout.count("times its size") == 2 and "XML entities" in said.stdout, said.stderr
+
+
+def test_threads_share_one_s3_client(monkeypatch):
+    made = []
+    monkeypatch.setenv("AWS_REGION", "not-asked-for-before")
+    monkeypatch.setattr(S3Store, "__init__", lambda store: made.append(store) or time.sleep(0.05))
+    monkeypatch.setattr(S3Store, "stat", lambda store, _uri: store)
+    assert set(threaded_map(storage.stat, ["s3://bucket/key"] * 16)) == {made[0]}
