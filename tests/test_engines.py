@@ -9,10 +9,12 @@ import torch
 from PIL import Image
 
 from pipeline.core.errors import ImageError, LookonceError
+from pipeline.core.threads import threaded_map
 from pipeline.model.engines.batched import BatchedEngine
 from pipeline.model.engines.cpu import CpuEngine
 from pipeline.model.engines.cuda import CudaEngine
-from pipeline.model.engines.graph import TorchRunner, detector
+from pipeline.model.engines.fusion import FusedConvolution, fuse_activations
+from pipeline.model.engines.graph import TorchRunner, detector, feature_extractor
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
 from tests.support.models import colour_network
@@ -76,9 +78,47 @@ def test_an_images_result_does_not_depend_on_its_batch(batched):
     np.testing.assert_allclose(alone.detections.scores, among.detections.scores, atol=1e-4)
 
 
+def test_a_broken_neighbour_changes_no_result(batched):
+    network, _ = new_network(TrainSettings(input_size=64, pretrained=False), "tuned", ("a", "b"))
+    engine, broken = batched(network), JPEGS[0][:600] + b"\xff\xd8\xff\xd9"
+    [alone], [beside, error] = (
+        engine.predict(JPEGS[:1], 0.001),
+        engine.predict([JPEGS[0], broken], 0.001),
+    )
+    assert isinstance(error, ImageError) and len(alone.detections.scores)
+    np.testing.assert_array_equal(alone.detections.scores, beside.detections.scores)
+
+
+def test_threads_that_share_the_engine_each_get_their_own_results(batched):
+    orders = [np.random.default_rng(seed).integers(8, size=30) for seed in range(16)]
+    expected = list(reference(colour_network()).predict(JPEGS, 0.3))
+    engine = batched(colour_network())
+    answers = threaded_map(lambda o: list(engine.predict([JPEGS[n] for n in o], 0.3)), orders, 4)
+    for order, results in zip(orders, answers, strict=True):
+        assert_agree(results, [expected[n] for n in order])
+
+
+@needs_gpu
+@pytest.mark.parametrize("stride", [16, 32])
+def test_fused_convolutions_give_the_same_features(stride):
+    settings = TrainSettings(input_size=128, stride=stride, pretrained=False)
+    network, _ = new_network(settings, "tuned", ("a",))
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            torch.nn.init.normal_(norm.bias)
+    pixels = 255 * torch.rand(2, 128, 128, 3)
+    with torch.no_grad():
+        [expected] = feature_extractor(network)(pixels)
+        graph = feature_extractor(network).optimised(torch.device("cuda"), "fp32")
+        fuse_activations(graph.trunk)
+        [fused] = graph(pixels.cuda())
+    assert sum(isinstance(part, FusedConvolution) for part in graph.modules()) == 55
+    assert (fused.cpu() - expected).norm() < 0.01 * expected.norm()
+
+
 def test_the_batch_shrinks_when_memory_runs_out(batched, monkeypatch):
-    network = colour_network()
-    engine = batched(network, size=8)
+    expected = list(reference(colour_network()).predict(JPEGS, 0.3))
+    engine = batched(colour_network(), size=8)
     real = engine.compile
 
     def compile_if_small(pixels):
@@ -87,7 +127,7 @@ def test_the_batch_shrinks_when_memory_runs_out(batched, monkeypatch):
         return real(pixels)
 
     monkeypatch.setattr(engine, "compile", compile_if_small)
-    assert_agree(engine.predict(JPEGS, 0.3), reference(network).predict(JPEGS, 0.3))
+    assert_agree(engine.predict(JPEGS, 0.3), expected)
     assert engine.batch_size == 2
 
 

@@ -37,7 +37,6 @@ from pipeline.training.settings import TrainSettings
 from pipeline.training.validation import answers_from_engine, ranking_of
 from tests.support.scenes import COLOURS, labelled_files, put, scene, voc_xml
 
-CPU = torch.device("cpu")
 SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
 
 
@@ -52,14 +51,16 @@ def batch_of(chosen, spec, recipe, seed=0):
     return Batch.of(RECIPES[recipe].augmenter(spec).columns(chosen, np.random.default_rng(seed)))
 
 
-def learner_for(recipe="tuned", classes=COLOURS, rate=1e-3, epochs=10, steps=1, **options):
+def learner_for(
+    recipe="tuned", classes=COLOURS, rate=1e-3, epochs=10, steps=1, device="cpu", **options
+):
     torch.manual_seed(0)
     network, _ = new_network(TrainSettings(**SMALL | options), recipe, classes)
     sizes = {"epochs": epochs, "steps_per_epoch": steps, "batch_size": 8}
     return Learner(
         network,
         Schedule(recipe=recipe, learning_rate=rate, unfreeze=99, pretrained=False, **sizes),
-        CPU,
+        torch.device(device),
     )
 
 
@@ -95,8 +96,11 @@ def test_crowds_and_boxes_without_area_are_not_learnt():
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
 @pytest.mark.parametrize("architecture", ["detr", "yolov1-tiny", "test_resnet", "test_vit"])
-def test_each_recipe_lowers_its_loss_on_each_architecture(recipe, architecture):
-    learner = learner_for(recipe, architecture=architecture, input_size=64, rate=3e-4)
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_each_recipe_lowers_its_loss_on_each_architecture(recipe, architecture, device):
+    learner = learner_for(
+        recipe, device=device, architecture=architecture, input_size=64, rate=3e-4
+    )
     batch = batch_of(samples(4), learner.network.spec, recipe)
     losses = [sum(learner.train_epoch(epoch, [batch]).values()) for epoch in range(6)]
     assert losses[-1] < 0.98 * losses[0]

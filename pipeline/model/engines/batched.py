@@ -139,13 +139,12 @@ class BatchedEngine:
         """Put each image in its slot of `pixels`. Returns the slots whose images are unreadable."""
         items: dict[int, Prepared | ImageError] = dict(enumerate(batch))
         encoded = {slot: item for slot, item in enumerate(batch) if item.pixels is None}
-        try:
-            self._decode_on_device(pixels, encoded)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:  # one bad image fails the whole call
-            again = self._pool.map(lambda item: self._prepare(item.data, True), encoded.values())
-            items |= dict(zip(encoded, again, strict=True))
+        if not self._decoded_on_device(pixels, encoded):
+            # One bad file fails the call. The CPU decodes a little differently, so the others
+            # stay on the device, or their boxes would depend on their neighbour.
+            for slot, item in encoded.items():
+                if not self._decoded_on_device(pixels, {slot: item}):
+                    items[slot] = self._prepare(item.data, on_cpu=True)
         decoded = {
             s: i.pixels
             for s, i in items.items()
@@ -155,11 +154,16 @@ class BatchedEngine:
             pixels[list(decoded)] = self.upload(np.stack(list(decoded.values()))).float()
         return {slot: item for slot, item in items.items() if isinstance(item, ImageError)}
 
-    def _decode_on_device(self, pixels: Tensor, items: dict[int, Prepared]) -> None:
+    def _decoded_on_device(self, pixels: Tensor, items: dict[int, Prepared]) -> bool:
         if not items:
-            return
+            return True
         files = [torch.frombuffer(item.data, dtype=torch.uint8) for item in items.values()]
-        images = decode_jpeg(files, ImageReadMode.RGB, device=self._device)
+        try:
+            images = decode_jpeg(files, ImageReadMode.RGB, device=self._device)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            return False
         by_size = defaultdict(list)
         for (slot, item), image in zip(items.items(), images, strict=True):
             swap, reverse = _UPRIGHT[item.frame.orientation]
@@ -177,3 +181,4 @@ class BatchedEngine:
                     align_corners=darknet,
                     antialias=not darknet,
                 ).permute(0, 2, 3, 1)
+        return True

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import UsageError
 from pipeline.model.engines.batched import BATCH_SIZE, BatchedEngine
+from pipeline.model.engines.fusion import fuse_activations
 from pipeline.model.engines.graph import Graph
 from pipeline.model.spec import ModelSpec
 
@@ -29,10 +30,10 @@ class CudaEngine(BatchedEngine):
                 "Install a CUDA build of torch and its driver there, or use --device cpu."
             )
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = (
-            False  # so that fp32 is the reference that it claims to be
-        )
+        torch.backends.cudnn.allow_tf32 = False  # or fp32 would be no reference
         super().__init__(spec, graph, precision, threads, "cuda", batch_size)
+        if isinstance(self._graph.trunk, fx.GraphModule):
+            fuse_activations(self._graph.trunk)
 
     def compile(self, pixels: Tensor) -> Callable[[], Sequence[Tensor]]:
         """Record the network and the decoding as one CUDA graph, which then costs one launch."""
