@@ -15,7 +15,7 @@ from pipeline.model.spec import ModelCard
 from pipeline.model.weights import save_network
 from pipeline.storage import name_of
 from pipeline.training.dataset import Dataset
-from pipeline.training.features import VIEWS_VERSION
+from pipeline.training.features import FEATURES_VERSION
 from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Schedule
 from pipeline.training.recipes import RECIPES
@@ -94,7 +94,7 @@ def plan_training(
                 network.spec.grid,
                 network.spec.resize,
                 recipe_name,
-                VIEWS_VERSION,
+                FEATURES_VERSION,
             )
             caching = Caching(key=key, views=views, bytes_needed=needed, limit=cache_limit)
 

@@ -14,7 +14,7 @@ from pipeline.model.engines.quiet_openvino import openvino
 from pipeline.model.files import ModelFile
 from pipeline.storage.cache import cached
 
-_GRAPH_VERSION = 2  # raise it when `quantise.py` would build another graph from the same model
+_GRAPH_VERSION = 3  # raise it when `quantise.py` would build another graph from the same model
 SETTINGS = {
     "ENABLE_CPU_PINNING": False,  # actors that share a node would pin the same cores
     "INFERENCE_PRECISION_HINT": "f32",  # or some nodes would use bf16 and others not

@@ -17,12 +17,13 @@ from torch import Tensor, nn
 
 from pipeline.core.boxes import Array
 from pipeline.model.engines.graph import Graph, detector
+from pipeline.model.engines.rounding import round_weights
 from pipeline.model.files import ModelFile
 from pipeline.model.weights import load_network
 
 CALIBRATION_IMAGES = 32
 Ranges = dict[str, list[float]]
-_LARGE_MATRIX = 4_000_000  # smaller linear layers gain no speed from int8, and lose accuracy
+_LARGE_MATRIX = 4_000_000  # but for DETR's, smaller linear layers lose more than they save
 
 
 def observe(graph: Graph, images: Iterable[Array]) -> list[Ranges]:
@@ -49,13 +50,15 @@ def calibration_of(seen: Sequence[Ranges]) -> Ranges:
 
 def _worth_quantising(graph: Graph) -> Iterator[tuple[str, nn.Module]]:
     layers = [(n, m) for n, m in graph.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)]
-    # The first layer alone would double the error, and the last gives the coordinates.
-    for name, layer in layers[1 : None if graph.head is None else -1]:
+    for name, layer in layers[: None if graph.head is None else -1]:  # the last gives coordinates
         if isinstance(layer, nn.Linear):
-            if layer.weight.numel() > _LARGE_MATRIX:
-                yield name, layer
-        # A convolutional head is a hundredth of the work, and in int8 costs over a point of mAP.
-        elif layer.groups == 1 and name.startswith("trunk."):
+            worth_it = layer.weight.numel() > _LARGE_MATRIX or ".self_attn." in name
+        elif layer.in_channels == 3:
+            worth_it = layer.kernel_size == (7, 7)  # smaller first layers are little work
+        else:
+            # A convolutional head is a hundredth of the work, and in int8 costs a point of mAP.
+            worth_it = layer.groups == 1 and name.startswith("trunk.")
+        if worth_it:
             yield name, layer
 
 
@@ -89,19 +92,17 @@ def _finish_layer(layer: Any) -> None:
     from pipeline.model.engines.quiet_openvino import ops
 
     rounding, weights = (layer.input_value(port).get_node() for port in (0, 1))
+    if rounding.get_type_name() == "Transpose":  # the converter moves these past the rounding
+        rounding = rounding.input_value(0).get_node()
     if rounding.get_type_name() != "FakeQuantize" or weights.get_type_name() != "Constant":
         return
     # Residual connections take the rounded values too, or each block would also write floats.
     for consumer in rounding.input_value(0).get_target_inputs():
-        if consumer.get_node().get_type_name() == "Add":
+        if (layer.get_type_name(), consumer.get_node().get_type_name()) == ("Convolution", "Add"):
             consumer.replace_source_output(rounding.output(0))
-    values = weights.get_data()
-    peaks = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
-    # Without VNNI, products are summed in pairs in 16 bits. Inputs far from 0 would overflow that.
     low, high = (rounding.input_value(port).get_node().get_data().item() for port in (1, 2))
-    steps = peaks.clip(min=1e-12) / (63 if -low > high / 3 else 127)
-    integers = ops.constant(np.round(values / steps).astype(np.int8))
-    restored = ops.multiply(ops.convert(integers, "f32"), ops.constant(steps))
+    integers, steps = round_weights(weights.get_data(), low, high)
+    restored = ops.multiply(ops.convert(ops.constant(integers), "f32"), ops.constant(steps))
     layer.input(1).replace_source_output(restored.output(0))
 
 
