@@ -41,11 +41,10 @@ UNIT = 512 if DEVICE == "cuda" else 2
 def seeded(architecture: str, sample: Sample) -> tuple[Network, float]:
     """The network, and the threshold at which it gives a realistic number of boxes."""
     torch.manual_seed(0)
-    network, _ = new_network(
-        TrainSettings(architecture=architecture, pretrained=False), "tuned", VOC_CLASSES
-    )
-    with torch.no_grad():
-        _, scores = decode(network(as_tensor(sample.data)[None]), network.spec)
+    settings = TrainSettings(architecture=architecture, pretrained=False)
+    with torch.device(DEVICE), torch.no_grad():
+        network = new_network(settings, "tuned", VOC_CLASSES)[0].to(DEVICE)
+        _, scores = decode(network(as_tensor(sample.data)[None].to(DEVICE)), network.spec)
     return network, scores.flatten().topk(BOXES_PER_IMAGE).values[-1].item()
 
 
@@ -62,6 +61,7 @@ def stack(files: list[bytes]) -> torch.Tensor:
 
 def one_actor(architecture: str, samples: list[Sample], images: int, everyone_ready) -> float:
     """What a labelling actor does, less storage. Returns its seconds."""
+    torch.set_num_threads(1)  # as Ray does
     network, floor = seeded(architecture, samples[0])
     if DEVICE == "cuda":
         engine = CudaEngine(network.spec, detector(network), "fp16", threads=4)
@@ -96,7 +96,6 @@ def our_rate(architecture: str, samples: list[Sample], images: int, actors: int)
 @torch.no_grad()
 def data_loader_rate(architecture: str, samples: list[Sample], images: int) -> float:
     network, floor = seeded(architecture, samples[0])
-    network.to(DEVICE)
     size = min(64, UNIT)
     files = [samples[n % len(samples)].data for n in range(images + size)]
     loader = DataLoader(
@@ -125,7 +124,6 @@ if __name__ == "__main__":
     photos = photos_in(asked.shard)
     for name, architecture in (("voc", "detr"), ("yolov1", "yolov1")):
         ours = our_rate(architecture, photos, asked.images, asked.actors)
+        show(name, f"{ours:,.1f}/s")
         theirs = data_loader_rate(architecture, photos, max(UNIT, asked.images // 4))
-        show(
-            name, f"{ours:,.1f}/s, {ours / theirs:.1f} times the DataLoader loop's {theirs:,.1f}/s"
-        )
+        show("  DataLoader loop", f"{theirs:,.1f}/s, ours is {ours / theirs:.2f} times that")

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.io import decode_jpeg
 
 from pipeline.core.errors import ImageError, LookonceError
 from pipeline.core.threads import threaded_map
+from pipeline.model.engines import device_images
 from pipeline.model.engines.batched import BatchedEngine
 from pipeline.model.engines.cpu import CpuEngine
 from pipeline.model.engines.cuda import CudaEngine
@@ -22,6 +24,8 @@ from tests.support.scenes import encoded, scene, stored_with
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 JPEGS = [stored_with(1 + n, scene(n).picture) for n in range(8)]
+#: Its header reads, but its first component names a quantisation table that does not exist.
+UNDECODABLE = JPEGS[0].replace(b"\x03\x01\x22\x00", b"\x03\x01\x22\x03", 1)
 OTHERS = [
     scene(8).png(),
     encoded(scene(9).picture.convert("CMYK"), "JPEG"),
@@ -60,13 +64,28 @@ def assert_agree(results, expected):
 
 
 @pytest.mark.parametrize(
-    "broken", [b"", JPEGS[0][:700], JPEGS[0][:600] + b"\xff\xd8\xff\xd9"], ids=len
+    "broken", [b"", JPEGS[0][:700], JPEGS[0][:600] + b"\xff\xd8\xff\xd9", UNDECODABLE], ids=len
 )
 def test_mixed_batches_agree_with_the_reference(batched, broken):
     images, network = [*JPEGS[:3], broken, *JPEGS[3:], *OTHERS], colour_network()
     expected = list(reference(network).predict(images, 0.3))
     assert isinstance(expected[3], ImageError) and len(expected[0].detections.scores) == 3
     assert_agree(batched(network).predict(images, 0.3), expected)
+
+
+@pytest.mark.parametrize("marks", ["adobe", "names", "both"])
+def test_a_jpeg_stored_as_rgb_is_kept_from_the_devices_decoder(batched, marks, monkeypatch):
+    stored = encoded(scene(0).picture, "JPEG", keep_rgb=True, quality=98)
+    edits = {
+        "adobe": {b"R\x11\0G\x11\0B": b"\1\x11\0\2\x11\0\3", b"R\0G\0B": b"\1\0\2\0\3"},
+        "names": {b"Adobe": b"Other"},
+    }
+    for old, new in edits.get(marks, {}).items():
+        assert old in stored
+        stored = stored.replace(old, new, 1)
+    expected = list(reference(colour_network()).predict(JPEGS[:1], 0.3))
+    monkeypatch.setattr(device_images, "decode_jpeg", lambda *_: pytest.fail("sent to the device"))
+    assert_agree(batched(colour_network()).predict([stored], 0.3), expected)
 
 
 def test_an_images_result_does_not_depend_on_its_batch(batched):
@@ -80,10 +99,10 @@ def test_an_images_result_does_not_depend_on_its_batch(batched):
 
 def test_a_broken_neighbour_changes_no_result(batched):
     network, _ = new_network(TrainSettings(input_size=64, pretrained=False), "tuned", ("a", "b"))
-    engine, broken = batched(network), JPEGS[0][:600] + b"\xff\xd8\xff\xd9"
+    noise = np.random.default_rng(0).integers(256, size=(150, 200, 3), dtype=np.uint8)
+    engine, good = batched(network), encoded(Image.fromarray(noise), "JPEG")
     [alone], [beside, error] = (
-        engine.predict(JPEGS[:1], 0.001),
-        engine.predict([JPEGS[0], broken], 0.001),
+        engine.predict(files, 0.001) for files in ([good], [good, UNDECODABLE])
     )
     assert isinstance(error, ImageError) and len(alone.detections.scores)
     np.testing.assert_array_equal(alone.detections.scores, beside.detections.scores)
@@ -116,19 +135,33 @@ def test_fused_convolutions_give_the_same_features(stride):
     assert (fused.cpu() - expected).norm() < 0.01 * expected.norm()
 
 
+def with_room_for(images, function, batch_at):
+    def limited(*arguments):
+        if len(arguments[batch_at]) > images:
+            raise torch.OutOfMemoryError
+        return function(*arguments)
+
+    return limited
+
+
 def test_the_batch_shrinks_when_memory_runs_out(batched, monkeypatch):
     expected = list(reference(colour_network()).predict(JPEGS, 0.3))
+    for kind in (BatchedEngine, CudaEngine):
+        monkeypatch.setattr(kind, "compile", with_room_for(2, kind.compile, batch_at=1))
     engine = batched(colour_network(), size=8)
-    real = engine.compile
-
-    def compile_if_small(pixels):
-        if len(pixels) > 2:
-            raise torch.OutOfMemoryError
-        return real(pixels)
-
-    monkeypatch.setattr(engine, "compile", compile_if_small)
-    assert_agree(engine.predict(JPEGS, 0.3), expected)
     assert engine.batch_size == 2
+    assert_agree(engine.predict(JPEGS, 0.3), expected)
+
+
+def test_photos_too_large_to_decode_together_are_decoded_apart(batched, monkeypatch):
+    expected = list(reference(colour_network()).predict(JPEGS, 0.3))
+    monkeypatch.setattr(device_images, "decode_jpeg", with_room_for(1, decode_jpeg, batch_at=0))
+    assert_agree(batched(colour_network(), size=5).predict(JPEGS, 0.3), expected)
+
+
+def test_a_batch_with_no_readable_image_gives_its_errors(batched):
+    results = batched(colour_network()).predict([b"", UNDECODABLE], 0.3)
+    assert [type(result) for result in results] == [ImageError] * 2
 
 
 def test_overflow_is_an_error_and_not_an_empty_image(batched):

@@ -1,11 +1,12 @@
 """The part of the batched engine that only a GPU can run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import SimpleQueue
 
 import torch
 from torch import Tensor, fx
 
-from pipeline.core.boxes import Array
 from pipeline.core.errors import UsageError
 from pipeline.model.engines.batched import BATCH_SIZE, BatchedEngine
 from pipeline.model.engines.fusion import fuse_activations
@@ -16,6 +17,8 @@ _WARM_UP_RUNS = 3
 
 
 class CudaEngine(BatchedEngine):
+    device = torch.device("cuda")
+
     def __init__(
         self,
         spec: ModelSpec,
@@ -31,9 +34,18 @@ class CudaEngine(BatchedEngine):
             )
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # or fp32 would be no reference
-        super().__init__(spec, graph, precision, threads, "cuda", batch_size)
-        if isinstance(self._graph.trunk, fx.GraphModule):
-            fuse_activations(self._graph.trunk)
+        super().__init__(spec, graph, precision, threads, batch_size)
+        self._network_is_free = torch.cuda.Event()
+        self._network_is_free.record()
+        self._idle_streams: SimpleQueue[torch.cuda.Stream] = SimpleQueue()
+        for _ in range(threads):
+            self._idle_streams.put(torch.cuda.Stream())
+
+    def optimise(self, graph: Graph, precision: str) -> Graph:
+        graph = super().optimise(graph, precision)
+        if isinstance(graph.trunk, fx.GraphModule):
+            fuse_activations(graph.trunk)
+        return graph
 
     def compile(self, pixels: Tensor) -> Callable[[], Sequence[Tensor]]:
         """Record the network and the decoding as one CUDA graph, which then costs one launch."""
@@ -56,5 +68,22 @@ class CudaEngine(BatchedEngine):
 
         return replay
 
-    def upload(self, pixels: Array) -> Tensor:
-        return torch.from_numpy(pixels).pin_memory().to(self._device, non_blocking=True)
+    @contextmanager
+    def own_stream(self) -> Iterator[None]:
+        stream = self._idle_streams.get()
+        try:
+            stream.synchronize()  # a batch that failed may have left work on it
+            with torch.cuda.stream(stream):
+                yield
+        finally:
+            self._idle_streams.put(stream)
+
+    @contextmanager
+    def turn_at_network(self) -> Iterator[None]:
+        """The lock orders the launches, and the event makes the GPU keep that order."""
+        with super().turn_at_network():
+            self._network_is_free.wait()
+            try:
+                yield
+            finally:
+                self._network_is_free.record()

@@ -37,7 +37,16 @@ def fuse_activations(traced: fx.GraphModule) -> None:
         if calls(conv, nn.Conv2d) and len(conv.users) == len(source.users) == 1:
             layer = traced.get_submodule(conv.target)
             if layer.groups == 1:
+                if shortcut and calls(shortcut, nn.Conv2d) and len(shortcut.users) == 1:
+                    _move_bias(traced.get_submodule(shortcut.target), layer)
                 relu.target, relu.args = f"fused_{relu.name}", (conv.args[0], shortcut)
                 traced.add_submodule(relu.target, FusedConvolution(layer))  # type: ignore[arg-type]
     traced.graph.eliminate_dead_code()
     traced.recompile()
+
+
+def _move_bias(shortcut: Any, convolution: Any) -> None:
+    """Their outputs are summed, so one bias can serve both, which saves the shortcut a pass."""
+    if shortcut.bias is not None and convolution.bias is not None:
+        convolution.bias.data += shortcut.bias.data
+        shortcut.bias = None
