@@ -16,7 +16,7 @@ from PIL import Image
 
 from pipeline.model.files import open_model
 
-BATCH_SIZES = (1, 4)  # larger ones were no faster on CPUs
+BATCH_SIZES = (1, 4, 16)
 CORES = os.cpu_count() or 1
 
 

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from benchmarks.harness import detect, photos_in, show
+from pipeline.core.threads import chunks
 from tests.support.scenes import encoded, put, tar_bytes, zip_bytes
 from tests.support.servers import S3Server, free_port, listening, wait_until
 
@@ -64,8 +65,8 @@ def add_latency(server: S3Server) -> None:
 
 
 def run(photos: Path, scratch: Path) -> None:
-    loose = {sample.key: sample.data for sample in photos_in(photos, 500)}
-    parts = [dict(list(loose.items())[n::5]) for n in range(5)]
+    loose = {sample.key: sample.data for sample in photos_in(photos, 2000)}
+    parts = list(map(dict, chunks(loose.items(), 100)))
     packers = {"tar": tar_bytes, "zip": zip_bytes, "parquet": parquet_bytes}
     forms = {
         form: {f"{n}.{form}": pack(p) for n, p in enumerate(parts)}

@@ -23,4 +23,4 @@ def run(photos: Path, scratch: Path) -> None:
     save_network(str(model), network, card)
     put(scratch / "in", {"a.tar": tar_bytes({sample.key: sample.data for sample in samples})})
     ours = detect(scratch / "in", scratch / "out", "--model", model, "--precision", "int8")
-    compare(model, ours, {"bare": 60, "ray-defaults": 12, "ray-all-cores": 20}, photos, scratch)
+    compare(model, ours, {"bare": 60, "ray-defaults": 48, "ray-all-cores": 48}, photos, scratch)

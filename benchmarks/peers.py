@@ -39,8 +39,8 @@ def compare(
 
 def run(photos: Path, scratch: Path) -> None:
     contests = {
-        "voc": {"bare": 150, "ray-defaults": 12, "ray-all-cores": 20, "daft": 20, "ray-bf16": 8},
-        "voc-fast": {"bare": 300, "yolo11n-defaults": 60, "yolo11n-all-cores": 60},
+        "voc": {"bare": 300, "ray-defaults": 48, "ray-all-cores": 48, "daft": 48, "ray-bf16": 64},
+        "voc-fast": {"bare": 500, "yolo11n-defaults": 128, "yolo11n-all-cores": 128},
     }
     for model, peers in contests.items():
         compare(model, detect(photos, scratch / model, "--model", model), peers, photos, scratch)

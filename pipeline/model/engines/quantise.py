@@ -53,7 +53,7 @@ def _worth_quantising(graph: Graph) -> Iterator[tuple[str, nn.Module]]:
     for name, layer in layers[: None if graph.head is None else -1]:  # the last gives coordinates
         if isinstance(layer, nn.Linear):
             worth_it = layer.weight.numel() > _LARGE_MATRIX or ".self_attn." in name
-        elif layer.in_channels == 3:
+        elif layer is layers[0][1]:
             worth_it = layer.kernel_size == (7, 7)  # smaller first layers are little work
         else:
             # A convolutional head is a hundredth of the work, and in int8 costs a point of mAP.
