@@ -3,14 +3,24 @@
 import os
 import signal
 import subprocess
+import time
+from dataclasses import replace
 
 import psutil
 import pytest
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 import pipeline
 from pipeline.core.errors import UsageError
 from pipeline.core.progress import Progress
+from pipeline.distributed.examples import example_stream
+from pipeline.distributed.pools import Pool
+from pipeline.distributed.shipping import DriverEnvironment
+from pipeline.formats.sources import find_input, group_sources
 from pipeline.model.files import open_model
+from pipeline.training.dataset import Dataset, survey
+from pipeline.training.recipes import RECIPES
+from tests.support.models import colour_network
 from tests.support.results import command, lookonce, table
 from tests.support.scenes import labelled_files, put, shard
 from tests.support.servers import kill_tree, wait_until
@@ -32,6 +42,29 @@ class KillsAWorker(Progress):
                 if p.is_running() and "RayTrainWorker" in p.name() + "".join(p.cmdline())
             )
             os.kill(worker.pid, signal.SIGKILL)
+
+
+def test_readers_that_are_ahead_do_not_leave_rays_scheduler_spinning(ray_cluster, tmp_path):
+    groups = list(group_sources(find_input(put(tmp_path, {"a.tar": shard(range(400))})).sources))
+    records, _ = survey((0, groups[0]), labels=None, accept_model_labels=False)
+    augmenter = RECIPES["tuned"].augmenter(replace(colour_network().spec, input_size=448))
+    pool = Pool(device="cpu", size=1, threads=1, cpus=1)
+    stream = example_stream(
+        Dataset(groups, None, records), augmenter, pool, DriverEnvironment.capture()
+    )
+    steps = []
+
+    class Counting(ExecutionCallback):
+        def on_execution_step(self, _executor):
+            steps.append(None)
+
+    stream.context.custom_execution_callback_classes.append(Counting)
+    started = time.monotonic()
+    blocks, _, executor = stream._execute_to_iterator(capture_executor=False)
+    next(blocks)
+    time.sleep(3)  # as a slow training step would
+    executor.shutdown(force=True)
+    assert 0 < len(steps) < 20 * (time.monotonic() - started)
 
 
 def test_two_workers_stream_from_s3_to_a_model_that_detect_uses(ray_cluster, bucket, detect):
@@ -85,4 +118,5 @@ def test_blood_cells_with_default_settings(ray_cluster, data, tmp_path):
         data / "bccd.tar", tmp_path / "out", model=tmp_path / "model", split="test"
     )
     print(run.precision, run.mean_ap())
+    print(table(tmp_path / "out", "ap").query("protocol == 'voc07'")[["label", "ap"]])
     assert run.mean_ap() >= 0.8 and trained.model.spec.grid == 28

@@ -1,10 +1,12 @@
 """Training examples as a Ray Data stream. Its workers come and go, so it must not import torch."""
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import ray.data
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from pipeline.core.boxes import Array
 from pipeline.core.limits import MIB
@@ -21,6 +23,17 @@ _ROWS_AT_ONCE = 16
 _LEAST_ROWS = 2048  # starting the stream takes seconds, so a small data set is repeated in it
 _BLOCK_BYTES = 16 * MIB
 _READERS_PER_GPU = 12
+_LEAST_STEP_SECONDS = 0.1  # what Ray's scheduler waits when any reader is still busy
+
+
+class Paced(ExecutionCallback):
+    """Once every reader is ahead of training, Ray's scheduler would spin and take a whole core."""
+
+    _last_step = 0.0
+
+    def on_execution_step(self, _executor: object) -> None:
+        time.sleep(max(0, self._last_step + _LEAST_STEP_SECONDS - time.monotonic()))
+        self._last_step = time.monotonic()
 
 
 def example_stream(
@@ -28,6 +41,7 @@ def example_stream(
 ) -> ray.data.Dataset:
     passes = max(1, _LEAST_ROWS // len(images))
     groups = dataset_of(list(images.by_group()) * passes, _BLOCK_BYTES).randomize_block_order()
+    groups.context.custom_execution_callback_classes = [Paced]
     return groups.map_batches(
         _augment,
         fn_args=(images.labels, augmenter, environment),

@@ -26,6 +26,12 @@ from pipeline.training.worker import run_worker
 
 MAX_RESTARTS = 5
 _SHUFFLE_ROWS = 256  # mixes the shards that are being read at once
+#: torch allocates each step's activations anew, and glibc would ask the kernel for them each time.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+}
 
 
 def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
@@ -45,8 +51,7 @@ def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
             run_config=ray.train.RunConfig(
                 name=f"lookonce-{uuid.uuid4().hex[:8]}",
                 storage_path=scratch,
-                # torch allocates each step's activations anew. Huge pages make that much cheaper.
-                worker_runtime_env={"env_vars": {"THP_MEM_ALLOC_ENABLE": "1"}},
+                worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY},
                 failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
             ),
             datasets=datasets,
