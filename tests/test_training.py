@@ -18,7 +18,7 @@ from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.records import Sample, TrueObject, Truth
 from pipeline.formats.slices import read_input
-from pipeline.formats.sources import find_input, group_sources
+from pipeline.formats.sources import find_input
 from pipeline.metrics.ap import mean_ap
 from pipeline.model.assignment import assign_cells
 from pipeline.model.darknet_cfg import VOC_CLASSES
@@ -28,7 +28,7 @@ from pipeline.model.files import open_model
 from pipeline.model.grid import Targets
 from pipeline.training.augment import paper_view, tuned_view, view_objects, view_pixels
 from pipeline.training.checkpoint import Standing, restore_checkpoint, save_checkpoint
-from pipeline.training.dataset import Dataset, hold_out, refuse_overlap, survey
+from pipeline.training.dataset import hold_out, refuse_overlap
 from pipeline.training.examples import labelled
 from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Batch, Learner, Schedule
@@ -36,6 +36,7 @@ from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
 from pipeline.training.validation import answers_from_engine, ranking_of
 from tests.support.scenes import COLOURS, labelled_files, put, scene, voc_xml
+from tests.support.training import surveyed
 
 SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
 
@@ -62,12 +63,6 @@ def learner_for(
         Schedule(recipe=recipe, learning_rate=rate, unfreeze=99, pretrained=False, **sizes),
         torch.device(device),
     )
-
-
-def surveyed(folder):
-    groups = list(group_sources(find_input(folder).sources))
-    records, remarks = survey((0, groups[0]), None, False)
-    return Dataset(groups, None, records), remarks
 
 
 @given(st.integers(0, 10_000), st.sampled_from([tuned_view, paper_view]))

@@ -16,14 +16,13 @@ from pipeline.core.progress import Progress
 from pipeline.distributed.examples import example_stream
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.shipping import DriverEnvironment
-from pipeline.formats.sources import find_input, group_sources
 from pipeline.model.files import open_model
-from pipeline.training.dataset import Dataset, survey
 from pipeline.training.recipes import RECIPES
 from tests.support.models import colour_network
 from tests.support.results import command, lookonce, table
 from tests.support.scenes import labelled_files, put, shard
 from tests.support.servers import kill_tree, wait_until
+from tests.support.training import surveyed
 
 SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
 
@@ -45,13 +44,10 @@ class KillsAWorker(Progress):
 
 
 def test_readers_that_are_ahead_do_not_leave_rays_scheduler_spinning(ray_cluster, tmp_path):
-    groups = list(group_sources(find_input(put(tmp_path, {"a.tar": shard(range(400))})).sources))
-    records, _ = survey((0, groups[0]), labels=None, accept_model_labels=False)
+    images, _ = surveyed(put(tmp_path, {"a.tar": shard(range(400))}))
     augmenter = RECIPES["tuned"].augmenter(replace(colour_network().spec, input_size=448))
     pool = Pool(device="cpu", size=1, threads=1, cpus=1)
-    stream = example_stream(
-        Dataset(groups, None, records), augmenter, pool, DriverEnvironment.capture()
-    )
+    stream = example_stream(images, augmenter, pool, DriverEnvironment.capture())
     steps = []
 
     class Counting(ExecutionCallback):
