@@ -25,8 +25,8 @@ from pipeline.training.examples import Labelled, labelled, picture
 from pipeline.training.loop import Batch
 from pipeline.training.recipes import Recipe
 
-#: Raise it when views or the int8 graph change, so that stored features are not reused.
-FEATURES_VERSION = 2
+#: Raise it when a view's pixels change for the same seed, so that stored features are not reused.
+VIEWS_VERSION = 1
 
 
 class FeatureCache:

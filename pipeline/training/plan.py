@@ -9,13 +9,14 @@ import torch
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
+from pipeline.model.engines import INT8_GRAPH_VERSION
 from pipeline.model.files import ModelFile, read_model_file
 from pipeline.model.networks import Network
 from pipeline.model.spec import ModelCard
 from pipeline.model.weights import save_network
 from pipeline.storage import name_of
 from pipeline.training.dataset import Dataset
-from pipeline.training.features import FEATURES_VERSION
+from pipeline.training.features import VIEWS_VERSION
 from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Schedule
 from pipeline.training.recipes import RECIPES
@@ -94,7 +95,8 @@ def plan_training(
                 network.spec.grid,
                 network.spec.resize,
                 recipe_name,
-                FEATURES_VERSION,
+                VIEWS_VERSION,
+                INT8_GRAPH_VERSION,
             )
             caching = Caching(key=key, views=views, bytes_needed=needed, limit=cache_limit)
 

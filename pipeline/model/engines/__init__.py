@@ -9,6 +9,8 @@ from pipeline.model.files import ModelFile
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
+#: Raise it when the same model would give another int8 graph. Cached graphs and features follow it.
+INT8_GRAPH_VERSION = 3
 
 
 class Engine(Protocol):

@@ -10,11 +10,11 @@ import numpy as np
 from pipeline.core.boxes import Array
 from pipeline.core.digest import fingerprint
 from pipeline.core.helper import Helper
+from pipeline.model.engines import INT8_GRAPH_VERSION
 from pipeline.model.engines.quiet_openvino import openvino
 from pipeline.model.files import ModelFile
 from pipeline.storage.cache import cached
 
-_GRAPH_VERSION = 3  # raise it when `quantise.py` would build another graph from the same model
 SETTINGS = {
     "ENABLE_CPU_PINNING": False,  # actors that share a node would pin the same cores
     "INFERENCE_PRECISION_HINT": "f32",  # or some nodes would use bf16 and others not
@@ -57,7 +57,7 @@ def compiled_detector(model: ModelFile) -> Path:
     cpu = [
         core.get_property("CPU", key) for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
     ]
-    versions = openvino.__version__, _GRAPH_VERSION
+    versions = openvino.__version__, INT8_GRAPH_VERSION
     return cached(
         "engines", fingerprint(model.content, model.card.calibration, cpu, versions), build
     )
