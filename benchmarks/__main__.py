@@ -9,7 +9,9 @@ import os
 import tempfile
 from pathlib import Path
 
-NAMES = ["peers", "paper", "inputs", "startup", "scale", "tables", "scoring", "training"]
+NAMES = sorted(
+    path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef run(" in path.read_text()
+)
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("photos", type=Path)
@@ -18,7 +20,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(NAMES):
     parser.error(f"there is no benchmark called {unknown.pop()}")
 
-for name in arguments.names or NAMES[:1]:
+for name in arguments.names or ["peers"]:
     print(f"\n== {name}, on {os.cpu_count()} cores ==", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         importlib.import_module(f"benchmarks.{name}").run(arguments.photos.resolve(), Path(scratch))

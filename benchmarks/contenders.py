@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from pipeline.model.files import open_model
+from pipeline.yolov1.files import open_model_file
 
 BATCH_SIZES = (1, 4, 16)
 CORES = os.cpu_count() or 1
@@ -43,7 +43,7 @@ class EagerDetector:
             torch.set_num_threads(threads)
         self.network, self.bf16 = pipeline.load_model(model), bf16
         if bf16:
-            from pipeline.model.engines.graph import detector
+            from pipeline.detectors.graph import detector
 
             self.graph = detector(self.network).optimised(torch.device("cpu"), "bf16")
 
@@ -51,7 +51,7 @@ class EagerDetector:
         import torch
         from torchvision.ops import batched_nms
 
-        from pipeline.model.grid import decode
+        from pipeline.yolov1.grid import decode
 
         pixels = torch.from_numpy(np.stack(batch["pixels"]))
         with torch.inference_mode():
@@ -70,7 +70,7 @@ class EagerDetector:
 def ray_data(model: str, shard: str, size: int, threads: int | None, bf16: bool = False) -> float:
     import ray.data
 
-    side = open_model(model).spec.input_size
+    side = open_model_file(model).spec.input_size
     rows = (
         ray.data.read_webdataset(shard)
         .map(
@@ -101,7 +101,7 @@ def daft(model: str, shard: str, size: int) -> float:
         def finish_time(self, images):
             return self.detector({"pixels": images.to_pylist()})["at"]
 
-    side = open_model(model).spec.input_size
+    side = open_model_file(model).spec.input_size
     frame = daft.from_pydict({"jpg": jpegs(shard)})
     images = daft.functions.resize(
         daft.functions.decode_image(frame["jpg"], mode="RGB"), side, side
@@ -125,14 +125,14 @@ def ultralytics(_model: str, shard: str, size: int, threads: int | None) -> floa
 
 def bare_engine(model: str, shard: str, _size: int) -> float:
     """The int8 graph alone, on images that are already decoded and resized."""
+    from pipeline.core.pictures import EncodedPicture, network_input
     from pipeline.core.threads import threaded_map
-    from pipeline.formats.images import network_input
-    from pipeline.model.engines.int8 import Int8Runner, compiled_detector
+    from pipeline.detectors.int8 import Int8Runner, compiled_detector
 
-    file = open_model(model).pinned()
+    file = open_model_file(model)
     runner = Int8Runner(compiled_detector(file), CORES)
     inputs = [
-        network_input(data, file.spec.input_size, file.spec.resize)[0][None]
+        network_input(EncodedPicture(data), file.spec.input_size, file.spec.resize)[0][None]
         for data in jpegs(shard)
     ]
     list(threaded_map(runner, inputs[: 2 * CORES], CORES))

@@ -23,15 +23,15 @@ from torchvision.ops import batched_nms
 from benchmarks.harness import photos_in, show
 from pipeline.core.records import Sample
 from pipeline.core.threads import threaded_map
-from pipeline.labelling.rows import RowSettings, unit_tables
-from pipeline.model.darknet_cfg import VOC_CLASSES
-from pipeline.model.engines.batched import BatchedEngine
-from pipeline.model.engines.cuda import CudaEngine
-from pipeline.model.engines.graph import detector
-from pipeline.model.grid import decode
-from pipeline.model.networks import Network
+from pipeline.detectors.batched import BatchedDetector
+from pipeline.detectors.cuda import CudaDetector
+from pipeline.detectors.graph import detector
+from pipeline.results.rows import RowSettings, unit_tables
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
+from pipeline.yolov1.darknet_cfg import VOC_CLASSES
+from pipeline.yolov1.grid import decode
+from pipeline.yolov1.networks import Network
 
 BOXES_PER_IMAGE = 20  # before NMS, about what a trained model gives at the default threshold
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -64,16 +64,18 @@ def one_actor(architecture: str, samples: list[Sample], images: int, everyone_re
     torch.set_num_threads(1)  # as Ray does
     network, floor = seeded(architecture, samples[0])
     if DEVICE == "cuda":
-        engine = CudaEngine(network.spec, detector(network), "fp16", threads=4)
+        engine = CudaDetector(network.spec, detector(network), "fp16", threads=4)
     else:
-        engine = BatchedEngine(network.spec, detector(network), "fp32", threads=1, batch_size=UNIT)
+        engine = BatchedDetector(
+            network.spec, detector(network), "fp32", threads=1, batch_size=UNIT
+        )
     settings = RowSettings(
         model="seeded", classes=VOC_CLASSES, min_score=floor, thresholds=None, run=""
     )
     unit = [Sample(str(n), "", "", samples[n % len(samples)].data) for n in range(UNIT)]
 
     def label(_number: int) -> None:
-        results = list(engine.predict([sample.data for sample in unit], floor))
+        results = list(engine.predict([sample.picture for sample in unit], floor))
         for table in unit_tables(unit, results, settings, datetime.now(UTC))[0].values():
             pq.write_table(table, io.BytesIO(), compression="zstd")
 

@@ -14,8 +14,8 @@ import pandas as pd
 import psutil
 
 from pipeline.core.records import Sample
-from pipeline.formats.slices import read_input
-from pipeline.formats.sources import find_input
+from pipeline.inputs.slices import read_input
+from pipeline.inputs.sources import find_input
 
 
 class Timed(NamedTuple):

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from benchmarks.harness import detect, photos_in
 from benchmarks.peers import compare
-from pipeline.model.darknet_cfg import VOC_CLASSES
-from pipeline.model.engines.graph import detector
-from pipeline.model.spec import ModelCard
-from pipeline.model.weights import save_network
+from pipeline.detectors.graph import detector
 from pipeline.training.accuracy import calibrate
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
+from pipeline.yolov1.darknet_cfg import VOC_CLASSES
+from pipeline.yolov1.spec import ModelCard
+from pipeline.yolov1.weights import save_network
 from tests.support.scenes import put, tar_bytes
 
 

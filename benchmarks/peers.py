@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from benchmarks.harness import Labelled, detect, photos_in, show, timed
-from pipeline.model.trunk import fetch_trunk
+from pipeline.yolov1.trunk import fetch_trunk
 from tests.support.scenes import tar_bytes
 
 PEERS_FOLDER = Path(".venv/peers").resolve()

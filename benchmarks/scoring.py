@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import lookonce, show
-from pipeline.formats import tables
-from pipeline.formats.labels.discovery import read_label
-from pipeline.formats.labels.named import read_named_labels
-from pipeline.formats.predictions import read_predictions
+from pipeline.annotations.discovery import read_label
+from pipeline.annotations.named import read_named_labels
+from pipeline.annotations.predictions import read_predictions
 from pipeline.metrics.ap import average_precision
 from pipeline.metrics.matching import Actual, Outcome, Predicted, match_voc
 from pipeline.metrics.ranking import MatchRows, rank
+from pipeline.results.tables import DETECTIONS
+from pipeline.storage import parquet
 from tests.support.plain_voc import plain_voc_ap
 from tests.support.scenes import tar_bytes
 
@@ -59,10 +60,10 @@ def run(photos: Path, scratch: Path) -> None:
                 "image": np.array([f"{copy}_{name}" for name in names])[predicted.image],
                 "label": np.array(classes)[predicted.label],
                 "score": predicted.score.astype(np.float32),
-                **tables.box_columns(predicted.boxes),
+                **parquet.box_columns(predicted.boxes),
             }
-            tables.write_table(
-                f"{folder}/saved/{copy}.parquet", tables.build(tables.DETECTIONS, columns)
+            parquet.write_table(
+                f"{folder}/saved/{copy}.parquet", parquet.build(DETECTIONS, columns)
             )
         xml = {
             f"{n}_{name}.xml": label.member.read()

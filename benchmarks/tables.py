@@ -14,9 +14,10 @@ from benchmarks.inputs import add_latency, s3_server
 from pipeline import storage
 from pipeline.core.digest import fingerprint
 from pipeline.core.threads import threaded_map
-from pipeline.formats import tables
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.units import describe, table_file
+from pipeline.results.ledger import Ledger
+from pipeline.results.tables import UNIT_TABLES
+from pipeline.results.units import describe, table_file
+from pipeline.storage import parquet
 from tests.support.models import save_colour_model
 from tests.support.scenes import put, scene, shard, tar_bytes
 
@@ -26,10 +27,7 @@ def grown(seed: Path, folder: Path, units: int, with_rows: bool = True) -> Path:
     ledger = Ledger(str(shutil.copytree(seed, folder / "out")))
     [unit] = [unit for unit in ledger.units.values() if not unit.labelled]
     [covered] = unit.covered
-    rows = {
-        name: tables.read_table(table_file(ledger.output, name, unit))
-        for name in tables.UNIT_TABLES
-    }
+    rows = {name: parquet.read_table(table_file(ledger.output, name, unit)) for name in UNIT_TABLES}
     (folder / "in").mkdir()
     for number in range(units - 1):
         uri = f"{folder}/in/{number:06}.tar"
@@ -40,7 +38,7 @@ def grown(seed: Path, folder: Path, units: int, with_rows: bool = True) -> Path:
             for column in {"image", "source"} & set(table.column_names):
                 renamed = pc.replace_substring(table[column], covered.uri, uri)
                 table = table.set_column(table.column_names.index(column), column, renamed)
-            tables.write_table(table_file(ledger.output, name, copy), table)
+            parquet.write_table(table_file(ledger.output, name, copy), table)
     ledger.save()
     return folder / "out"
 
@@ -78,7 +76,7 @@ def run(_photos: Path, scratch: Path) -> None:
             f"{server.new_bucket()}/detections",
             pd.date_range("2026-01-01", periods=365),
         )
-        data = storage.read(tables.table_files(f"{seed}/detections")[0])
+        data = storage.read(parquet.table_files(f"{seed}/detections")[0])
         uris = (f"{folder}/night={night:%F}/{n}.parquet" for night in nights for n in range(20))
         list(threaded_map(lambda uri: storage.write(uri, data), uris, 4))
         add_latency(server)

@@ -9,13 +9,13 @@ import torch
 import pipeline
 from benchmarks.harness import photos_in, show
 from pipeline.core.progress import Progress
-from pipeline.model.darknet_cfg import VOC_CLASSES
-from pipeline.model.engines.graph import as_network_input
-from pipeline.model.losses import tuned_loss
+from pipeline.detectors.graph import as_network_input
 from pipeline.training.initial import new_network
 from pipeline.training.loop import Batch
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
+from pipeline.yolov1.darknet_cfg import VOC_CLASSES
+from pipeline.yolov1.losses import tuned_loss
 
 BATCH = 16
 OPTIONS = {"architecture": "resnet18", "input_size": 224, "pretrained": False}

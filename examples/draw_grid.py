@@ -9,9 +9,9 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 import pipeline
-from pipeline.formats.images import stretch
-from pipeline.model.engines.graph import detector
-from pipeline.model.nms import suppress
+from pipeline.core.pictures import stretch
+from pipeline.detectors.graph import detector
+from pipeline.yolov1.nms import suppress
 
 network = pipeline.load_model("voc")
 spec, side = network.spec, network.spec.grid

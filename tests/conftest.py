@@ -74,10 +74,9 @@ def in_process(ray_cluster, monkeypatch):
     """Do each run's tasks in this process, to save starting an actor where that is not at issue."""
     from pipeline.distributed import labelling, pools
     from pipeline.labelling.labeller import Labeller
-    from pipeline.model.engines import create_engine
 
     def label_here(tasks, job, model, pool, precision, progress):
-        labeller = Labeller(job, create_engine(model, pool.device, precision, pool.threads))
+        labeller = Labeller(job, model.open(pool.device, precision, pool.threads))
         return map(labeller.label, tasks)
 
     monkeypatch.setattr(labelling, "label_on_cluster", label_here)

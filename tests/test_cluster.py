@@ -9,8 +9,8 @@ import ray
 from pipeline.core.errors import UsageError
 from pipeline.distributed import cluster as connection
 from pipeline.distributed.pools import Capacity, labelling_pool
-from pipeline.model.files import open_model
 from pipeline.workflows.promote import promote
+from pipeline.yolov1.files import open_model_file
 from tests.support.results import command, lasting, table
 from tests.support.scenes import put, shard
 from tests.support.servers import ROOT, Cluster, kill_tree, wait_until
@@ -82,7 +82,7 @@ def test_an_embedded_ray_lacks_the_process_that_probes(ray_cluster):
 def test_openvino_is_imported_without_its_analytics():
     import sys
 
-    from pipeline.model.engines import quiet_openvino
+    from pipeline.detectors import quiet_openvino
 
     assert quiet_openvino.openvino.Core and sys.modules["openvino_telemetry"] is None
 
@@ -135,7 +135,7 @@ def test_three_nights(cluster, bucket, model, worse_model, in_process, tmp_path)
         promote(registry, save_colour_model(tmp_path / "worst", (1, 0, 0)), val=val)
     second = promote(registry, model, val=val)
     images = night({"d.tar": shard(range(30, 35))})
-    assert images.model.value_counts().to_dict() == {first.model: 21, open_model(model).id: 5}
+    assert images.model.value_counts().to_dict() == {first.model: 21, open_model_file(model).id: 5}
     assert second.target_precision == 0.8
     assert "accept" in set(table(output, "detections").query("label == 'blue'").verdict)
     runs = table(output, "runs")

@@ -10,18 +10,18 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import UsageError
 from pipeline.core.helper import Helper
-from pipeline.formats.images import network_input
-from pipeline.model.darknet_cfg import parse_cfg
-from pipeline.model.darknet_layers import paper_layers, tiny_layers
-from pipeline.model.darknet_weights import darknet_order
-from pipeline.model.engines import create_engine
-from pipeline.model.engines.batched import BatchedEngine
-from pipeline.model.engines.graph import as_network_input, detector
-from pipeline.model.grid import encode
-from pipeline.model.losses import paper_loss
-from pipeline.model.spec import ModelSpec
-from pipeline.model.weights import empty_network
+from pipeline.core.pictures import EncodedPicture, network_input
+from pipeline.detectors.batched import BatchedDetector
+from pipeline.detectors.catalogue import open_model
+from pipeline.detectors.graph import as_network_input, detector
 from pipeline.workflows.models import import_darknet
+from pipeline.yolov1.darknet_cfg import parse_cfg
+from pipeline.yolov1.darknet_layers import paper_layers, tiny_layers
+from pipeline.yolov1.darknet_weights import darknet_order
+from pipeline.yolov1.grid import encode
+from pipeline.yolov1.losses import paper_loss
+from pipeline.yolov1.spec import ModelSpec
+from pipeline.yolov1.weights import empty_network
 from tests.conftest import require
 from tests.support import darknet
 from tests.support.boxes import from_cxcywh
@@ -64,15 +64,16 @@ def test_raw_outputs_and_boxes_equal_darknets(name, header, tmp_path):
         "predict", *files, PHOTO, spec.input_size, spec.grid**2 * spec.depth, 20, 0.2
     )
 
-    pixels, frame = network_input(PNG, spec.input_size, spec.resize)
+    pixels, geometry = network_input(EncodedPicture(PNG), spec.input_size, spec.resize)
     with torch.no_grad():
         grid = pipeline.load_model(model.path)(as_network_input(torch.from_numpy(pixels[None])))
     np.testing.assert_allclose(grid.flatten(), raw[darknet_order(spec)], atol=1e-4, rtol=0)
 
-    [(_, ours)] = create_engine(model, "cpu", "fp32", 1).predict([PNG], 0.2)
+    model.pin()
+    [(_, ours)] = open_model(model).open("cpu", "fp32", 1).predict([EncodedPicture(PNG)], 0.2)
     rows = rows[np.argsort(-rows[:, 1])]
     assert len(rows) > 10 and ours.classes.tolist() == rows[:, 0].tolist()
-    theirs = from_cxcywh(rows[:, 2:]).clip(0, 1) * box.extent(frame.width, frame.height)
+    theirs = from_cxcywh(rows[:, 2:]).clip(0, 1) * box.extent(geometry.width, geometry.height)
     np.testing.assert_allclose(ours.boxes, theirs, atol=0.01)
 
 
@@ -144,8 +145,10 @@ def test_imported_models_run_on_every_engine(detect, tmp_path):
     for precision in ("fp32", "bf16", "int8"):
         detect(tmp_path / "in/0.jpg", tmp_path / precision, model=model.path, precision=precision)
         best[precision] = table(tmp_path / precision, "detections").score.max()
-    batched = BatchedEngine(
+    batched = BatchedDetector(
         model.spec, detector(pipeline.load_model(model.path)), "fp32", 1, batch_size=2
     )
-    best["batched"] = next(batched.predict([views["0.jpg"]], 0.2)).detections.scores.max()
+    best["batched"] = next(
+        batched.predict([EncodedPicture(views["0.jpg"])], 0.2)
+    ).detections.scores.max()
     assert list(best.values()) == pytest.approx([best["fp32"]] * 4, abs=0.02)

@@ -9,11 +9,13 @@ from PIL import Image
 import pipeline
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.progress import Progress
-from pipeline.formats import tables
+from pipeline.metrics.tables import AP
+from pipeline.results.tables import AP_HISTORY, RUNS, UNIT_TABLES
+from pipeline.storage import parquet
 from tests.support.results import assert_same_results, lasting, table
 from tests.support.scenes import encoded, labelled_files, put, scene, shard, tar_bytes, voc_xml
 
-BOX = list(tables.BOX_COLUMNS)
+BOX = list(parquet.BOX_COLUMNS)
 
 
 def test_s3_gives_the_rows_that_a_disk_gives_whatever_the_workers(
@@ -59,13 +61,13 @@ def test_boxes_are_pixels_of_the_original(detect, tmp_path):
 
 def test_every_table_keeps_its_schema_when_it_has_no_rows(detect, tmp_path):
     detect(put(tmp_path / "in", {"black.png": encoded(Image.new("RGB", (9, 5)))}))
-    schemas = tables.UNIT_TABLES | {
-        "ap": tables.AP,
-        "ap_history": tables.AP_HISTORY,
-        "runs": tables.RUNS,
+    schemas = UNIT_TABLES | {
+        "ap": AP,
+        "ap_history": AP_HISTORY,
+        "runs": RUNS,
     }
     for name, schema in schemas.items():
-        [file] = tables.table_files(f"{tmp_path}/out/{name}")
+        [file] = parquet.table_files(f"{tmp_path}/out/{name}")
         assert pq.read_schema(file).equals(schema)
         assert pq.read_schema(file).metadata[b"lookonce.format_version"] == b"1"
         assert len(table(tmp_path / "out", name)) == (name in ("images", "runs"))

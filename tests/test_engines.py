@@ -10,13 +10,14 @@ from PIL import Image
 from torchvision.io import decode_jpeg
 
 from pipeline.core.errors import ImageError, LookonceError
+from pipeline.core.pictures import EncodedPicture
 from pipeline.core.threads import threaded_map
-from pipeline.model.engines import device_images
-from pipeline.model.engines.batched import BatchedEngine
-from pipeline.model.engines.cpu import CpuEngine
-from pipeline.model.engines.cuda import CudaEngine
-from pipeline.model.engines.fusion import FusedConvolution, fuse_activations
-from pipeline.model.engines.graph import TorchRunner, detector, feature_extractor
+from pipeline.detectors import device_images
+from pipeline.detectors.batched import BatchedDetector
+from pipeline.detectors.cpu import CpuDetector
+from pipeline.detectors.cuda import CudaDetector
+from pipeline.detectors.fusion import FusedConvolution, fuse_activations
+from pipeline.detectors.graph import TorchRunner, detector, feature_extractor
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
 from tests.support.models import colour_network
@@ -41,21 +42,25 @@ OTHERS = [
 )
 def batched(request):
     device, precision = request.param.split("-")
-    kind = CudaEngine if device == "cuda" else BatchedEngine
+    kind = CudaDetector if device == "cuda" else BatchedDetector
     return lambda network, size=4: kind(
         network.spec, detector(network), precision, 2, batch_size=size
     )
 
 
+def pictures(files):
+    return [EncodedPicture(data) for data in files]
+
+
 def reference(network):
-    return CpuEngine(network.spec, TorchRunner(detector(network), "fp32"), 1)
+    return CpuDetector(network.spec, TorchRunner(detector(network), "fp32"), 1)
 
 
 def assert_agree(results, expected):
     for ours, theirs in zip(results, expected, strict=True):
         assert isinstance(ours, ImageError) == isinstance(theirs, ImageError)
         if not isinstance(ours, ImageError):
-            assert ours.frame == theirs.frame
+            assert ours.geometry == theirs.geometry
             mine, other = (
                 np.column_stack([d.classes, d.boxes, d.scores]) for _, d in (ours, theirs)
             )
@@ -68,9 +73,9 @@ def assert_agree(results, expected):
 )
 def test_mixed_batches_agree_with_the_reference(batched, broken):
     images, network = [*JPEGS[:3], broken, *JPEGS[3:], *OTHERS], colour_network()
-    expected = list(reference(network).predict(images, 0.3))
+    expected = list(reference(network).predict(pictures(images), 0.3))
     assert isinstance(expected[3], ImageError) and len(expected[0].detections.scores) == 3
-    assert_agree(batched(network).predict(images, 0.3), expected)
+    assert_agree(batched(network).predict(pictures(images), 0.3), expected)
 
 
 @pytest.mark.parametrize("marks", ["adobe", "names", "both"])
@@ -83,15 +88,18 @@ def test_a_jpeg_stored_as_rgb_is_kept_from_the_devices_decoder(batched, marks, m
     for old, new in edits.get(marks, {}).items():
         assert old in stored
         stored = stored.replace(old, new, 1)
-    expected = list(reference(colour_network()).predict(JPEGS[:1], 0.3))
+    expected = list(reference(colour_network()).predict(pictures(JPEGS[:1]), 0.3))
     monkeypatch.setattr(device_images, "decode_jpeg", lambda *_: pytest.fail("sent to the device"))
-    assert_agree(batched(colour_network()).predict([stored], 0.3), expected)
+    assert_agree(batched(colour_network()).predict(pictures([stored]), 0.3), expected)
 
 
 def test_an_images_result_does_not_depend_on_its_batch(batched):
     network, _ = new_network(TrainSettings(input_size=64, pretrained=False), "tuned", ("a", "b"))
     engine = batched(network)
-    [alone], among = engine.predict(JPEGS[5:6], 0.001), list(engine.predict(JPEGS, 0.001))[5]
+    [alone], among = (
+        engine.predict(pictures(JPEGS[5:6]), 0.001),
+        list(engine.predict(pictures(JPEGS), 0.001))[5],
+    )
     assert len(alone.detections.scores)
     np.testing.assert_allclose(alone.detections.boxes, among.detections.boxes, atol=0.01)
     np.testing.assert_allclose(alone.detections.scores, among.detections.scores, atol=1e-4)
@@ -102,7 +110,7 @@ def test_a_broken_neighbour_changes_no_result(batched):
     noise = np.random.default_rng(0).integers(256, size=(150, 200, 3), dtype=np.uint8)
     engine, good = batched(network), encoded(Image.fromarray(noise), "JPEG")
     [alone], [beside, error] = (
-        engine.predict(files, 0.001) for files in ([good], [good, UNDECODABLE])
+        engine.predict(pictures(files), 0.001) for files in ([good], [good, UNDECODABLE])
     )
     assert isinstance(error, ImageError) and len(alone.detections.scores)
     np.testing.assert_array_equal(alone.detections.scores, beside.detections.scores)
@@ -110,9 +118,11 @@ def test_a_broken_neighbour_changes_no_result(batched):
 
 def test_threads_that_share_the_engine_each_get_their_own_results(batched):
     orders = [np.random.default_rng(seed).integers(8, size=30) for seed in range(16)]
-    expected = list(reference(colour_network()).predict(JPEGS, 0.3))
+    expected = list(reference(colour_network()).predict(pictures(JPEGS), 0.3))
     engine = batched(colour_network())
-    answers = threaded_map(lambda o: list(engine.predict([JPEGS[n] for n in o], 0.3)), orders, 4)
+    answers = threaded_map(
+        lambda o: list(engine.predict(pictures([JPEGS[n] for n in o]), 0.3)), orders, 4
+    )
     for order, results in zip(orders, answers, strict=True):
         assert_agree(results, [expected[n] for n in order])
 
@@ -145,25 +155,25 @@ def with_room_for(images, function, batch_at):
 
 
 def test_the_batch_shrinks_when_memory_runs_out(batched, monkeypatch):
-    expected = list(reference(colour_network()).predict(JPEGS, 0.3))
-    for kind in (BatchedEngine, CudaEngine):
+    expected = list(reference(colour_network()).predict(pictures(JPEGS), 0.3))
+    for kind in (BatchedDetector, CudaDetector):
         monkeypatch.setattr(kind, "compile", with_room_for(2, kind.compile, batch_at=1))
     engine = batched(colour_network(), size=8)
     assert engine.batch_size == 2
-    assert_agree(engine.predict(JPEGS, 0.3), expected)
+    assert_agree(engine.predict(pictures(JPEGS), 0.3), expected)
 
 
 def test_photos_too_large_to_decode_together_are_decoded_apart(batched, monkeypatch):
-    expected = list(reference(colour_network()).predict(JPEGS, 0.3))
+    expected = list(reference(colour_network()).predict(pictures(JPEGS), 0.3))
     monkeypatch.setattr(device_images, "decode_jpeg", with_room_for(1, decode_jpeg, batch_at=0))
-    assert_agree(batched(colour_network(), size=5).predict(JPEGS, 0.3), expected)
+    assert_agree(batched(colour_network(), size=5).predict(pictures(JPEGS), 0.3), expected)
 
 
 def test_a_batch_with_no_readable_image_gives_its_errors(batched):
-    results = batched(colour_network()).predict([b"", UNDECODABLE], 0.3)
+    results = batched(colour_network()).predict(pictures([b"", UNDECODABLE]), 0.3)
     assert [type(result) for result in results] == [ImageError] * 2
 
 
 def test_overflow_is_an_error_and_not_an_empty_image(batched):
     with pytest.raises(LookonceError, match="not finite"):
-        list(batched(colour_network((float("inf"),) * 3)).predict(JPEGS, 0.3))
+        list(batched(colour_network((float("inf"),) * 3)).predict(pictures(JPEGS), 0.3))

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from pipeline.core.errors import ImageError
-from pipeline.core.records import Frame, TrueObject, Truth
-from pipeline.formats.images import decode, network_input
+from pipeline.core.pictures import EncodedPicture, Geometry, decode, network_input
+from pipeline.core.records import TrueObject, Truth
 from tests.support.scenes import HEIGHT, STORED_AS, WIDTH, encoded, scene, stored_with
 
 PICTURE = scene(0).picture
@@ -81,10 +81,13 @@ def test_a_pixel_bomb_is_refused_from_its_header(side):
 
 def test_a_large_jpeg_is_decoded_small_but_keeps_its_size():
     large = PICTURE.resize((4000, 2400), Image.Resampling.NEAREST)
-    pixels, frame = network_input(stored_with(6, large), 64, "bilinear")
-    assert frame == (4000, 2400, 6)
+    pixels, geometry = network_input(EncodedPicture(stored_with(6, large)), 64, "bilinear")
+    assert geometry == (4000, 2400, 6)
     assert (
-        np.abs(pixels - network_input(encoded(PICTURE), 64, "bilinear")[0].astype(int)).mean() < 1
+        np.abs(
+            pixels - network_input(EncodedPicture(encoded(PICTURE)), 64, "bilinear")[0].astype(int)
+        ).mean()
+        < 1
     )
 
 
@@ -95,14 +98,14 @@ def test_labels_drawn_before_rotation_are_turned_with_the_image(orientation):
     drawn = Truth(
         (TrueObject("a", mask.transpose(STORED_AS[orientation]).getbbox()),), (HEIGHT, WIDTH)
     )
-    truth, remarks = drawn.fitted(Frame(WIDTH, HEIGHT, orientation))
+    truth, remarks = drawn.fitted(Geometry(WIDTH, HEIGHT, orientation))
     np.testing.assert_allclose(truth.boxes, [[10, 20, 50, 30]])
     assert "turned upright" in remarks[0]
 
 
 def test_files_from_other_programs(data):
     for path in (data / "formats").iterdir():
-        pixels, _ = network_input(path.read_bytes(), 64, "bilinear")
+        pixels, _ = network_input(EncodedPicture(path.read_bytes()), 64, "bilinear")
         assert pixels.shape == (64, 64, 3) and pixels.std() > 10, path
     clean = Image.open(data / "formats/video-001.png")
     for name in ("video-001-16bit.tiff", "video-001.bmp", "video-001.lossy.webp"):

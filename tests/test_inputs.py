@@ -13,8 +13,8 @@ import pytest
 from pipeline import storage
 from pipeline.core.errors import LookonceError, NothingFoundError, ShardError, UsageError
 from pipeline.core.threads import threaded_map
-from pipeline.formats.slices import read_input, read_slices
-from pipeline.formats.sources import find_input
+from pipeline.inputs.slices import read_input, read_slices
+from pipeline.inputs.sources import find_input
 from pipeline.storage.s3 import S3Store
 from tests.support.scenes import labelled_files, put, scene, tar_bytes, zip_bytes
 
@@ -55,7 +55,7 @@ def test_each_kind_of_shard(name, place):
     found = samples(put(place, {name: SHARDS[name]}))
     assert {s.key: s.data for s in found} == IMAGES
     assert found[3].image == f"{place}/{name}#00003.png"
-    assert [(o.label, o.box) for o in found[3].truth.objects] == scene(3).objects
+    assert [(o.class_name, o.box) for o in found[3].truth.objects] == scene(3).objects
 
 
 @pytest.mark.parametrize("name", sorted({*SHARDS, "a.parquet"} - {"joined.tar"}))
@@ -182,8 +182,8 @@ def test_bombs_are_refused_within_a_memory_cap(tmp_path):
     put(tmp_path, {"b.tar.zst": packed, "c.tar": tar_bytes({"a.png": PNG, "a.xml": xml})})
     program = """if True:
         import resource, sys, psutil
-        from pipeline.formats.slices import *
-        from pipeline.formats.sources import find_input
+        from pipeline.inputs.slices import *
+        from pipeline.inputs.sources import find_input
         cap = psutil.Process().memory_info().vms + (200 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         for source in find_input(sys.argv[1]).sources:

@@ -5,11 +5,11 @@ import skimage.data
 import torch
 from torch.nn import functional
 
-from pipeline.model.engines.graph import detector
-from pipeline.model.engines.int8 import SETTINGS
-from pipeline.model.engines.quantise import calibration_of, observe, quantise
-from pipeline.model.engines.quiet_openvino import openvino
-from pipeline.model.engines.rounding import round_weights
+from pipeline.detectors.graph import detector
+from pipeline.detectors.int8 import SETTINGS
+from pipeline.detectors.quantise import calibration_of, observe, quantise
+from pipeline.detectors.quiet_openvino import openvino
+from pipeline.detectors.rounding import round_weights
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
 

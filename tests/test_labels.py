@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
+from pipeline.annotations.voc import parse_voc
+from pipeline.annotations.writing import voc_xml
+from pipeline.annotations.yolo import parse_class_list, parse_yolo
 from pipeline.core.errors import LabelError, UsageError
-from pipeline.core.records import Frame, TrueObject, Truth
-from pipeline.formats.labels.voc import parse_voc
-from pipeline.formats.labels.writing import voc_xml
-from pipeline.formats.labels.yolo import parse_class_list, parse_yolo
-from pipeline.formats.slices import read_input
-from pipeline.formats.sources import find_input
+from pipeline.core.pictures import Geometry
+from pipeline.core.records import TrueObject, Truth
+from pipeline.inputs.slices import read_input
+from pipeline.inputs.sources import find_input
 from tests.support.scenes import HEIGHT, WIDTH, coco_json, put, scene, tar_bytes
 
 A, B = scene(1), scene(2)
@@ -29,8 +30,8 @@ def objects(path, **options):
     """Each image's objects in pixels, by key. None where it has no labels."""
     found = {}
     for sample in read_input(find_input(path, **options)):
-        truth = sample.truth and sample.truth.fitted(Frame(WIDTH, HEIGHT))[0]
-        listed = truth and [(o.label, np.round(o.box, 6).tolist()) for o in truth.objects]
+        truth = sample.truth and sample.truth.fitted(Geometry(WIDTH, HEIGHT))[0]
+        listed = truth and [(o.class_name, np.round(o.box, 6).tolist()) for o in truth.objects]
         found[sample.key.rpartition("/")[2]] = listed
     return found
 
@@ -84,7 +85,7 @@ def test_equal_names_in_different_folders_keep_their_own_labels(tmp_path):
     put(tmp_path / "in", {"x/a.png": A.png(), "y/a.png": B.png(), "z/a.png": B.png()})
     put(tmp_path / "labels", {"x/a.xml": A.xml(), "y/a.xml": B.xml()})
     found = read_input(find_input(tmp_path / "in", labels=tmp_path / "labels"))
-    labelled = [s.truth and [(o.label, o.box) for o in s.truth.objects] for s in found]
+    labelled = [s.truth and [(o.class_name, o.box) for o in s.truth.objects] for s in found]
     assert labelled == [A.objects, B.objects, None]
     with pytest.raises(LabelError, match="fits both"):
         find_input(tmp_path / "in", labels=tmp_path / "labels/x")
@@ -164,13 +165,13 @@ def test_voc_as_labelling_tools_write_it():
         <part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>
         <bndbox><ymax>40</ymax><xmax> 30.5 </xmax><ymin>21</ymin><xmin>11.25</xmin></bndbox>
         <name> person </name></object></annotation>"""
-    truth, remarks = parse_voc(BOM + xml, "a.xml").fitted(Frame(100, 50))
+    truth, remarks = parse_voc(BOM + xml, "a.xml").fitted(Geometry(100, 50))
     assert truth.objects == (TrueObject("person", [10.25, 20, 30.5, 40]),)
     assert "size of 0" in remarks[0]
 
 
 def test_a_size_mismatch_is_flagged():
-    assert "another size" in Truth((), (200, 100)).fitted(Frame(100, 50))[1][0]
+    assert "another size" in Truth((), (200, 100)).fitted(Geometry(100, 50))[1][0]
 
 
 @pytest.mark.parametrize(
@@ -186,12 +187,14 @@ def test_a_size_mismatch_is_flagged():
 )
 def test_yolo_lines(text):
     truth = parse_yolo(text.encode(), "a.txt", CLASSES, False)
-    assert truth.objects[0].label == "dog"
+    assert truth.objects[0].class_name == "dog"
     np.testing.assert_allclose(truth.boxes, [[0.4, 0.2, 0.6, 0.3]])
 
 
 def test_a_small_overshoot_is_clipped_and_counted():
-    truth, remarks = parse_yolo(b"0 0.937 0.5 0.2 0.2", "", CLASSES, False).fitted(Frame(100, 100))
+    truth, remarks = parse_yolo(b"0 0.937 0.5 0.2 0.2", "", CLASSES, False).fitted(
+        Geometry(100, 100)
+    )
     assert truth.boxes[0, 2] == 100 and "clipped" in remarks[0]
 
 
@@ -265,8 +268,10 @@ def test_public_data_sets_as_they_come(data):
     )
     assert sum(len(sample.truth.objects) for sample in coco) == 53
     for one, other in zip(coco, yolo, strict=True):
-        in_pixels, _ = other.truth.fitted(Frame(*one.truth.size))
+        in_pixels, _ = other.truth.fitted(Geometry(*one.truth.size))
         np.testing.assert_allclose(in_pixels.boxes, one.truth.boxes, atol=1.5)
-        assert [o.label for o in one.truth.objects] == [o.label for o in other.truth.objects]
+        assert [o.class_name for o in one.truth.objects] == [
+            o.class_name for o in other.truth.objects
+        ]
     sizes = [len(objects(data / "bccd.tar", split=split)) for split in ("train", "val", "test")]
     assert sizes == [205, 87, 72]

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
-from pipeline.model import trunk
-from pipeline.model.engines import choose_precision
-from pipeline.model.files import BUNDLED, open_model
-from pipeline.model.grid import cell_corners, decode, encode
-from pipeline.model.losses import paper_loss, tuned_loss
-from pipeline.model.nms import suppress
-from pipeline.model.spec import ModelCard, ModelSpec
-from pipeline.model.weights import save_network
+from pipeline.detectors.yolov1 import YoloV1Model
+from pipeline.yolov1 import trunk
+from pipeline.yolov1.files import BUNDLED, open_model_file
+from pipeline.yolov1.grid import cell_corners, decode, encode
+from pipeline.yolov1.losses import paper_loss, tuned_loss
+from pipeline.yolov1.nms import suppress
+from pipeline.yolov1.spec import ModelCard, ModelSpec
+from pipeline.yolov1.weights import save_network
 from tests.support.boxes import from_cxcywh, from_xywh
 from tests.support.models import colour_network
 from tests.support.scenes import put
@@ -143,13 +143,17 @@ def test_a_model_file_round_trips(place):
     )
     images = torch.rand(2, 3, 64, 64)
     assert torch.equal(pipeline.load_model(place)(images), network(images))
-    assert open_model(place).id.startswith("my-model-")
-    assert open_model(place).trained_on() == {"00000000000000ff"}
+    assert open_model_file(place).id.startswith("my-model-")
+    assert open_model_file(place).trained_on() == {"00000000000000ff"}
 
 
 def test_a_models_id_follows_its_weights_and_not_its_calibration(model, worse_model, tmp_path):
     save_network(str(tmp_path / "plain"), colour_network(), ModelCard(name="colours"))
-    assert open_model(tmp_path / "plain").id == open_model(model).id != open_model(worse_model).id
+    assert (
+        open_model_file(tmp_path / "plain").id
+        == open_model_file(model).id
+        != open_model_file(worse_model).id
+    )
 
 
 def test_wrong_model_files_are_refused(model, tmp_path):
@@ -165,7 +169,7 @@ def test_wrong_model_files_are_refused(model, tmp_path):
     }
     for name, cause in (causes | {"absent": "no model at"}).items():
         with pytest.raises(UsageError, match=cause):
-            open_model(tmp_path / name)
+            open_model_file(tmp_path / name)
 
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):
@@ -179,11 +183,9 @@ def test_weights_that_are_not_finite_are_never_saved(tmp_path):
     [({"fp32": 0.7, "int8": 0.696}, "int8"), ({"fp32": 0.7, "int8": 0.694}, "fp32"), ({}, "fp32")],
 )
 def test_auto_picks_int8_only_when_it_was_measured_to_be_safe(accuracy, expected, model):
-    file = open_model(model)
-    assert (
-        choose_precision(replace(file, card=replace(file.card, accuracy=accuracy)), "cpu", "auto")
-        == expected
-    )
+    file = open_model_file(model)
+    measured = YoloV1Model(replace(file, card=replace(file.card, accuracy=accuracy)))
+    assert measured.choose_precision("cpu", "auto") == expected
 
 
 def test_a_trunk_with_another_checksum_is_refused(tmp_path, monkeypatch):

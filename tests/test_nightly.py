@@ -15,15 +15,15 @@ import pytest
 
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import UsageError
-from pipeline.labelling.ledger import Ledger
-from pipeline.model.files import open_model
-from pipeline.model.spec import ModelCard
-from pipeline.model.weights import save_network
 from pipeline.report.accuracy import accuracy_of
 from pipeline.report.page import write_report
+from pipeline.results.ledger import Ledger
 from pipeline.storage.registry import Registry
 from pipeline.workflows.nightly import nightly
 from pipeline.workflows.promote import promote, rollback
+from pipeline.yolov1.files import open_model_file
+from pipeline.yolov1.spec import ModelCard
+from pipeline.yolov1.weights import save_network
 from tests.conftest import require
 from tests.support.models import colour_network, save_colour_model
 from tests.support.results import table
@@ -69,8 +69,10 @@ def test_promotion_refuses_the_worse_and_rollback_undoes_it(
     assert promote(registry, model, val=val).number == 2
     with pytest.raises(UsageError, match=r"worse than .* overall .* on blue"):
         promote(registry, worse_model, val=val)
-    assert open_model(registry).id == open_model(model).id
-    assert rollback(registry).model == open_model(registry).id == open_model(worse_model).id
+    assert open_model_file(registry).id == open_model_file(model).id
+    assert (
+        rollback(registry).model == open_model_file(registry).id == open_model_file(worse_model).id
+    )
     assert promote(registry, model, val=val).number == 3 == len(Registry(registry).versions())
 
 

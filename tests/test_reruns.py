@@ -10,11 +10,11 @@ import pytest
 from pipeline import storage
 from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.progress import SILENT
-from pipeline.formats import sources, tables
-from pipeline.labelling.ledger import Ledger
-from pipeline.storage import lease, local
+from pipeline.inputs import sources
+from pipeline.results.ledger import Ledger
+from pipeline.results.runs import Run
+from pipeline.storage import lease, local, parquet
 from pipeline.workflows.detect import UnfinishedError
-from pipeline.workflows.runs import Run
 from tests.support.results import assert_same_results, lasting, table
 from tests.support.scenes import labelled_files, put, scene, shard, tar_bytes
 
@@ -31,7 +31,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def small_slices(monkeypatch):
-    monkeypatch.setattr("pipeline.formats.slices.SLICE_IMAGES", 4)
+    monkeypatch.setattr("pipeline.inputs.slices.SLICE_IMAGES", 4)
     monkeypatch.setattr(sources, "GROUP_FILES", 4)
 
 
@@ -149,7 +149,7 @@ def test_too_many_bad_images_fail_the_run(detect, inputs, out):
 
 def test_an_output_that_is_not_ours_or_not_whole_is_refused(detect, inputs, out, tmp_path):
     detect(put(inputs, labelled_files([0])))
-    storage.delete(tables.table_files(f"{out}/detections"))
+    storage.delete(parquet.table_files(f"{out}/detections"))
     with pytest.raises(UsageError, match="has been deleted"):
         detect()
     with pytest.raises(UsageError, match="no record of"):
@@ -255,8 +255,8 @@ def test_planning_makes_no_request_per_unit(detect, inputs, out, small_slices, m
 def test_tables_from_a_later_version_are_refused(detect, inputs, out):
     detect(put(inputs, labelled_files([0])))
     uri = f"{out}/_lookonce/ledger.parquet"
-    tables.write_table(
-        uri, tables.read_table(uri).replace_schema_metadata({"lookonce.format_version": "2"})
+    parquet.write_table(
+        uri, parquet.read_table(uri).replace_schema_metadata({"lookonce.format_version": "2"})
     )
     with pytest.raises(UsageError, match="Upgrade lookonce"):
         detect()

@@ -12,12 +12,12 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import LookonceError, UsageError
-from pipeline.formats.sources import find_input, group_sources
-from pipeline.formats.tables import BOX_COLUMNS
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.scoring import stored_ranking
+from pipeline.inputs.sources import find_input, group_sources
 from pipeline.metrics.matching import Outcome
 from pipeline.metrics.thresholds import fit_thresholds
+from pipeline.results.ledger import Ledger
+from pipeline.results.scoring import stored_ranking
+from pipeline.storage.parquet import BOX_COLUMNS
 from pipeline.training.dataset import survey
 from tests.support.boxes import from_xywh
 from tests.support.models import save_colour_model

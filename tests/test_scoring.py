@@ -100,7 +100,7 @@ def test_a_bootstrap_weight_of_zero_leaves_an_image_out(seed, protocol):
 def test_coco_equals_pycocotools_with_crowds_and_ties(seed, tmp_path):
     predicted, truths = random_case(seed, crowds=True, clutter=6 if seed else 400)
     annotations = [
-        {"image_id": image + 5, "category_id": CLASSES.index(o.label), "iscrowd": int(o.crowd)}
+        {"image_id": image + 5, "category_id": CLASSES.index(o.class_name), "iscrowd": int(o.crowd)}
         | {"bbox": box.to_xywh(box.as_boxes(o.box))[0].tolist(), "area": 1}
         for image, truth in enumerate(truths)
         for o in truth.objects

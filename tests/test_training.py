@@ -17,15 +17,11 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.records import Sample, TrueObject, Truth
-from pipeline.formats.slices import read_input
-from pipeline.formats.sources import find_input
+from pipeline.detectors.cpu import CpuDetector
+from pipeline.detectors.graph import TorchRunner, detector, feature_extractor
+from pipeline.inputs.slices import read_input
+from pipeline.inputs.sources import find_input
 from pipeline.metrics.ap import mean_ap
-from pipeline.model.assignment import assign_cells
-from pipeline.model.darknet_cfg import VOC_CLASSES
-from pipeline.model.engines.cpu import CpuEngine
-from pipeline.model.engines.graph import TorchRunner, detector, feature_extractor
-from pipeline.model.files import open_model
-from pipeline.model.grid import Targets
 from pipeline.training.augment import paper_view, tuned_view, view_objects, view_pixels
 from pipeline.training.checkpoint import Standing, restore_checkpoint, save_checkpoint
 from pipeline.training.dataset import hold_out, refuse_overlap
@@ -34,7 +30,11 @@ from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Batch, Learner, Schedule
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
-from pipeline.training.validation import answers_from_engine, ranking_of
+from pipeline.training.validation import answers_from_detector, ranking_of
+from pipeline.yolov1.assignment import assign_cells
+from pipeline.yolov1.darknet_cfg import VOC_CLASSES
+from pipeline.yolov1.files import open_model_file
+from pipeline.yolov1.grid import Targets
 from tests.support.scenes import COLOURS, labelled_files, put, scene, voc_xml
 from tests.support.training import surveyed
 
@@ -174,7 +174,7 @@ def test_the_paper_gives_no_cell_to_a_difficult_object(recipe, learnt):
 
 
 def test_fine_tuning_keeps_every_class_and_its_answers(model):
-    network = extended_network(open_model(model), "paper", ("BLUE", "yellow"))
+    network = extended_network(open_model_file(model), "paper", ("BLUE", "yellow"))
     images = torch.rand(1, 3, 64, 64)
     assert network.classes == (*COLOURS, "yellow")
     torch.testing.assert_close(network(images)[..., :8], pipeline.load_model(model)(images))
@@ -202,7 +202,7 @@ def fits_the_papers_grid(photo):
 def real_photos(data, count):
     fitting = filter(fits_the_papers_grid, read_input(find_input(data / "voc/train")))
     photos = list(itertools.islice(fitting, count))
-    return photos, tuple(sorted({o.label for photo in photos for o in photo.truth.objects}))
+    return photos, tuple(sorted({o.class_name for photo in photos for o in photo.truth.objects}))
 
 
 @pytest.mark.slow
@@ -220,8 +220,8 @@ def test_the_papers_recipe_fits_sixteen_photos(data):
             epoch, (batch_of(four, spec, "paper", random) for four in fours)
         )
         if epoch % 50 == 49:
-            engine = CpuEngine(spec, TorchRunner(detector(deepcopy(learner.network)), "fp32"), 2)
-            score = mean_ap(ranking_of(answers_from_engine(photos, engine, spec), classes))
+            engine = CpuDetector(spec, TorchRunner(detector(deepcopy(learner.network)), "fp32"), 2)
+            score = mean_ap(ranking_of(answers_from_detector(photos, engine, spec), classes))
             print(epoch + 1, sum(losses.values()), score)
     assert score > 0.9
 

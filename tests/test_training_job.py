@@ -16,8 +16,8 @@ from pipeline.core.progress import Progress
 from pipeline.distributed.examples import example_stream
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.shipping import DriverEnvironment
-from pipeline.model.files import open_model
 from pipeline.training.recipes import RECIPES
+from pipeline.yolov1.files import open_model_file
 from tests.support.models import colour_network
 from tests.support.results import command, lookonce, table
 from tests.support.scenes import labelled_files, put, shard
@@ -103,7 +103,7 @@ def test_a_killed_worker_or_driver_ends_as_an_undisturbed_run_does(ray_cluster, 
     wait_until((tmp_path / "driver/losses").exists)
     kill_tree(driver)
     assert "Resuming" in lookonce(*arguments, check=True).stderr
-    assert calm.id == disturbed.id == open_model(tmp_path / "driver").id
+    assert calm.id == disturbed.id == open_model_file(tmp_path / "driver").id
 
 
 @pytest.mark.slow

@@ -17,8 +17,8 @@ def list_models(
 ) -> None:
     """Show a registry's versions, or else the bundled models."""
     from pipeline.cli.summaries import percent, show_table
-    from pipeline.model.files import bundled_names, open_model
     from pipeline.workflows.promote import existing_registry
+    from pipeline.yolov1.files import bundled_names, open_model_file
 
     rows: list[list[object]]
     if registry:
@@ -37,7 +37,7 @@ def list_models(
             )
     else:
         rows = [["name", "id", "input", "classes", "held-out mAP"]]
-        for model in map(open_model, bundled_names()):
+        for model in map(open_model_file, bundled_names()):
             accuracy = percent(model.card.accuracy.get("int8"))
             rows.append(
                 [
@@ -58,7 +58,7 @@ def fetch(
     config: o.Config = None,
 ) -> None:
     """Get the bundled models' trunk now, so that later runs need no network."""
-    from pipeline.model.trunk import fetch_trunk
+    from pipeline.yolov1.trunk import fetch_trunk
 
     show(f"The trunk is at {fetch_trunk(trunk)}")
 

@@ -7,8 +7,8 @@ from pipeline.cli.terminal import show
 from pipeline.core.names import counted
 from pipeline.metrics.ap import PROTOCOLS
 from pipeline.metrics.thresholds import Thresholds
-from pipeline.model.files import ModelFile
-from pipeline.workflows.runs import Run
+from pipeline.results.runs import Run
+from pipeline.yolov1.files import ModelFile
 
 
 def show_table(rows: Sequence[Sequence[object]]) -> None:

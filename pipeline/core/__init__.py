@@ -1,1 +1,1 @@
-"""Boxes, records and errors that every other package shares. NumPy only."""
+"""Boxes, pictures, records and errors that every other package shares."""

@@ -9,14 +9,7 @@ import numpy as np
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
 from pipeline.core.digest import fingerprint
-
-
-class Frame(NamedTuple):
-    """An image's upright size, and the EXIF orientation (1 to 8) that it was stored in."""
-
-    width: int
-    height: int
-    orientation: int = 1
+from pipeline.core.pictures import EncodedPicture, Geometry, Picture
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +22,12 @@ class Detections:
 
 
 class Prediction(NamedTuple):
-    frame: Frame
+    geometry: Geometry
     detections: Detections
 
 
 class TrueObject(NamedTuple):
-    label: str
+    class_name: str
     box: Sequence[float]
     difficult: bool = False
     crowd: bool = False
@@ -62,17 +55,17 @@ class Truth:
         moved = (o._replace(box=b) for o, b in zip(self.objects, boxes.tolist(), strict=True))
         return replace(self, objects=tuple(moved), normalised=False)
 
-    def fitted(self, frame: Frame) -> tuple["Truth", list[str]]:
+    def fitted(self, geometry: Geometry) -> tuple["Truth", list[str]]:
         """These labels in pixels of the upright image, and a remark for each thing adjusted."""
         boxes, remarks = self.boxes, []
-        upright, limit = frame[:2], box.extent(*frame[:2])
+        upright, limit = geometry[:2], box.extent(*geometry[:2])
         if self.normalised:
             boxes = boxes * limit
         elif self.size is not None and not all(self.size):
             remarks.append("labels state a size of 0; the decoded size was used")
         elif self.size not in (None, upright):
-            if frame.orientation >= 5 and self.size == upright[::-1]:
-                boxes = _turn_upright(boxes / limit[::-1], frame.orientation) * limit
+            if geometry.orientation >= 5 and self.size == upright[::-1]:
+                boxes = _turn_upright(boxes / limit[::-1], geometry.orientation) * limit
                 remarks.append("labels were drawn before EXIF rotation, and were turned upright")
             else:
                 remarks.append("labels state another size than the image has")
@@ -102,3 +95,7 @@ class Sample:
     truth: Truth | None = None
     fault: str | None = None  # why the bytes were not even read, such as their size
     label_id: str | None = None  # which of the labels named by --labels a shard's member took
+
+    @property
+    def picture(self) -> Picture:
+        return EncodedPicture(self.data)

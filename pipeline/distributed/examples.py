@@ -8,13 +8,13 @@ import pyarrow as pa
 import ray.data
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
+from pipeline.annotations.named import NamedLabels
 from pipeline.core.boxes import Array
 from pipeline.core.limits import MIB
 from pipeline.core.threads import chunks
 from pipeline.distributed.datasets import dataset_of, unpack
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.shipping import DriverEnvironment
-from pipeline.formats.labels.named import NamedLabels
 from pipeline.training.dataset import Dataset, read_chosen
 from pipeline.training.examples import shuffled
 from pipeline.training.stream import Augmenter

@@ -10,21 +10,20 @@ import pyarrow as pa
 import ray
 import ray.data
 
+from pipeline.annotations.named import NamedLabels
 from pipeline.core.errors import LookonceError
 from pipeline.core.progress import SILENT, Progress
+from pipeline.detectors import Model, Precision
 from pipeline.distributed.datasets import dataset_of, pack, results_of, unpack
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.relay import relayed
-from pipeline.distributed.shipping import DriverEnvironment, ShippedModel, require_shared
+from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles, require_shared
 from pipeline.distributed.watchdog import Watchdog
-from pipeline.formats.labels.named import NamedLabels
-from pipeline.formats.slices import Slice
+from pipeline.inputs.slices import Slice
 from pipeline.labelling.labeller import Job, Labeller, Outcome, read_task
 from pipeline.labelling.planning import Task
-from pipeline.model.engines import Precision, create_engine
-from pipeline.model.files import ModelFile
 
-#: While one unit has the engine, the others are being fetched or written.
+#: While one unit has the detector, the others are being fetched or written.
 UNITS_PER_ACTOR = {"cpu": 2, "cuda": 4}
 
 
@@ -38,14 +37,14 @@ class Done(NamedTuple):
 def label_on_cluster(
     tasks: Sequence[Task],
     job: Job,
-    model: ModelFile,
+    model: Model,
     pool: Pool,
     precision: Precision,
     progress: Progress,
 ) -> Iterator[Outcome]:
     environment, left = DriverEnvironment.capture(), dict(enumerate(tasks))
     with relayed(progress) if progress.detailed else nullcontext(SILENT) as ticks:
-        actor = job, ShippedModel.of(model), pool, precision, environment, ticks
+        actor = job, model, ShippedFiles.of(model.pin()), pool, precision, environment, ticks
         while left:
             watchdog = Watchdog()
             dataset = _labelled(_units(left, job.labels, pool, environment), pool, actor)
@@ -118,7 +117,8 @@ class LabellingActor:
     def __init__(
         self,
         job: Job,
-        model: ShippedModel,
+        model: Model,
+        files: ShippedFiles,
         pool: Pool,
         precision: Precision,
         environment: DriverEnvironment,
@@ -132,8 +132,8 @@ class LabellingActor:
         self._labeller: Labeller | LookonceError
         try:
             require_shared(job.lease, job.output)
-            engine = create_engine(model.arrive(), pool.device, precision, pool.threads)
-            self._labeller = Labeller(job, engine, ticks)
+            files.arrive()
+            self._labeller = Labeller(job, model.open(pool.device, precision, pool.threads), ticks)
         except LookonceError as error:
             self._labeller = error
 

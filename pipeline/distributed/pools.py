@@ -9,8 +9,8 @@ import ray
 from ray._private import state
 
 from pipeline.core.errors import UsageError
+from pipeline.detectors import Device
 from pipeline.distributed.cluster import is_embedded
-from pipeline.model.engines import Device
 
 ACTORS_PER_GPU = 2  # one decodes and writes while the other has the GPU
 MAX_ACTOR_CORES = 4  # past this, the threads of one process start to queue for the GIL

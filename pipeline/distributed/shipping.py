@@ -1,13 +1,13 @@
 """What a worker takes over from the driver: its view of storage, and the model."""
 
 import os
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import ray
 
 from pipeline.core.errors import UsageError
 from pipeline.distributed.cluster import is_embedded, set_environment
-from pipeline.model.files import ModelFile
 from pipeline.storage import is_remote, stat
 from pipeline.storage.cache import cache_folder, cached
 
@@ -45,24 +45,20 @@ class DriverEnvironment:
 
 
 @dataclass(frozen=True)
-class ShippedModel:
-    """A pinned model on its way to workers. Each node takes it from the driver once."""
+class ShippedFiles:
+    """A model's pinned files on their way to workers. Each node takes them from the driver once."""
 
-    model: ModelFile
     contents: dict[str, ray.ObjectRef]
 
     @classmethod
-    def of(cls, model: ModelFile) -> "ShippedModel":
-        paths = [] if is_embedded() else filter(None, (model.path, model.trunk_path))
-        return cls(model, {path.name: ray.put(path.read_bytes()) for path in paths})
+    def of(cls, names: Sequence[str]) -> "ShippedFiles":
+        if is_embedded():
+            return cls({})
+        return cls({name: ray.put((cache_folder("models") / name).read_bytes()) for name in names})
 
-    def arrive(self) -> ModelFile:
+    def arrive(self) -> None:
         for name, content in self.contents.items():
             cached("models", name, lambda path, ref=content: path.write_bytes(ray.get(ref)))  # type: ignore[misc]
-        here, trunk = cache_folder("models"), self.model.trunk_path
-        return replace(
-            self.model, path=here / self.model.path.name, trunk_path=trunk and here / trunk.name
-        )
 
 
 def require_shared(lease: str, folder: str) -> None:

@@ -17,7 +17,7 @@ from pipeline.core.progress import Progress
 from pipeline.distributed.examples import example_stream
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.relay import relayed
-from pipeline.distributed.shipping import DriverEnvironment, ShippedModel, require_shared
+from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles, require_shared
 from pipeline.training import peers
 from pipeline.training.loop import Batch
 from pipeline.training.plan import TrainPlan
@@ -36,7 +36,7 @@ _KEEP_FREED_MEMORY = {
 
 def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
     """Ray Train restarts dead workers. They resume from our own checkpoint in DEST."""
-    environment, start = DriverEnvironment.capture(), ShippedModel.of(plan.start)
+    environment, start = DriverEnvironment.capture(), ShippedFiles.of(plan.start.pin())
     reserved = {name: amount for name, amount in (("CPU", pool.cpus), ("GPU", pool.gpus)) if amount}
     augmenter = RECIPES[plan.schedule.recipe].augmenter(plan.start.spec)
     datasets = (
@@ -69,7 +69,7 @@ def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
 
 def _work(
     plan_ref: Any,
-    start: ShippedModel,
+    start: ShippedFiles,
     pool: Pool,
     environment: DriverEnvironment,
     progress: Progress,
@@ -91,11 +91,12 @@ def _work(
         require_shared(plan.lease, plan.dest)
     except UsageError as error:
         refusals.append(error)
-    for refusal in peers.pooled(refusals):  # all stop together, or the rest would wait for one
+    for refusal in peers.all_gather(refusals):  # all stop together, or the rest would wait for one
         return refusal
 
     try:
-        plan = replace(plan, start=start.arrive())
+        start.arrive()
+        plan = replace(plan, start=plan.start.in_cache())
         run_worker(
             plan,
             ray.train.torch.get_device(),

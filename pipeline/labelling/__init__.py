@@ -1,1 +1,1 @@
-"""One unit of work, from bytes to tables, and the record of which units are done. No Ray."""
+"""Planning, and one unit of work: reader, then detector, then results. No Ray."""

@@ -1,4 +1,4 @@
-"""Doing a task: read its slices, run the engine, write each unit's files, then its marker."""
+"""Doing a task: read its slices, run the detector, write each unit's files, then its marker."""
 
 import time
 from collections import Counter
@@ -6,22 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from pipeline.annotations.named import NamedLabels
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import ImageError, LookonceError, UsageError
 from pipeline.core.names import printable
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
-from pipeline.formats import tables
-from pipeline.formats.labels.named import NamedLabels
-from pipeline.formats.slices import Slice, read_slices
-from pipeline.labelling import journal
+from pipeline.detectors import Detector
+from pipeline.inputs.slices import Slice, read_slices
 from pipeline.labelling.planning import Task
-from pipeline.labelling.rows import Result, RowSettings, Tally, unit_tables
 from pipeline.labelling.screening import screened
-from pipeline.labelling.units import Covered, Eviction, Unit, describe, table_file
 from pipeline.metrics.matching import SCORE_FLOOR
-from pipeline.model.engines import Engine
-from pipeline.model.spec import ModelSpec
+from pipeline.results import journal
+from pipeline.results.rows import Result, RowSettings, Tally, unit_tables
+from pipeline.results.units import Covered, Eviction, Unit, describe, table_file
+from pipeline.storage import parquet
 from pipeline.storage.lease import check_held
 
 _TICK_SECONDS = 0.5
@@ -35,7 +34,7 @@ class Job:
     lease: str
     night: str
     rows: RowSettings
-    spec: ModelSpec
+    input_size: int
     labels: NamedLabels | None
 
 
@@ -57,8 +56,8 @@ def read_task(task: Task, labels: NamedLabels | None) -> Iterator[Slice | Outcom
 
 
 class Labeller:
-    def __init__(self, job: Job, engine: Engine, progress: Progress = SILENT) -> None:
-        self._job, self._engine, self._progress = job, engine, progress
+    def __init__(self, job: Job, detector: Detector, progress: Progress = SILENT) -> None:
+        self._job, self._detector, self._progress = job, detector, progress
 
     def label(
         self, task: Task, piece: Slice | Outcome | None = None, suspect: bool = False
@@ -86,7 +85,7 @@ class Labeller:
         job, remarks = self._job, Counter(piece.remarks)
         samples = [self._with_trusted_labels(sample, remarks) for sample in piece.samples]
         if suspect:
-            samples = list(screened(samples, job.spec))
+            samples = list(screened(samples, job.input_size))
         results = self._predict(samples, work)
         rows, tally = unit_tables(samples, results, job.rows, datetime.now(UTC))
         tally.remarks += remarks
@@ -95,7 +94,7 @@ class Labeller:
         check_held(job.lease)
         journal.evict(job.output, _evictions_for(task, piece))
         for table, content in rows.items():
-            tables.write_table(table_file(job.output, table, unit), content)
+            parquet.write_table(table_file(job.output, table, unit), content)
         journal.mark_done(job.output, unit)
         return tally
 
@@ -112,7 +111,7 @@ class Labeller:
         floor = min(SCORE_FLOOR, min_score) if any(s.truth for s in samples) else min_score
         results: list[Result] = []
         reported, last_tick = 0, time.monotonic()
-        for result in self._engine.predict([sample.data for sample in samples], floor):
+        for result in self._detector.predict([sample.picture for sample in samples], floor):
             results.append(result)
             if len(results) == len(samples) or time.monotonic() - last_tick > _TICK_SECONDS:
                 fresh = len(results) - reported

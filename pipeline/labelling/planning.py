@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pipeline.core.errors import UsageError
+from pipeline.core.kinds import Kind
 from pipeline.core.names import counted, printable
-from pipeline.formats.kinds import Kind
-from pipeline.formats.sources import UNIT_BYTES, Source, group_sources
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.units import Covered, Eviction, Unit
+from pipeline.inputs.sources import UNIT_BYTES, Source, group_sources
+from pipeline.results.ledger import Ledger
+from pipeline.results.units import Covered, Eviction, Unit
 
 Existing = Literal["refuse", "relabel", "keep"]
 Held = list[tuple[Unit, Covered]]

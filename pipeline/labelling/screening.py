@@ -7,20 +7,21 @@ from dataclasses import replace
 
 from pipeline.core.errors import ImageError
 from pipeline.core.helper import Helper, HelperDiedError
+from pipeline.core.pictures import decode
 from pipeline.core.records import Sample
-from pipeline.formats.images import network_input
-from pipeline.model.spec import ModelSpec
 
 
-def screened(samples: Sequence[Sample], spec: ModelSpec) -> Iterator[Sample]:
+def screened(samples: Sequence[Sample], input_size: int) -> Iterator[Sample]:
     """The samples, with each that crashes the decoder twice turned into a fault."""
     position, crashed_on = 0, None
     while position < len(samples):
         with Helper() as helper:
-            helper.call(f"{__name__}:try_decoding", b"", spec)  # a failure to start is no image's
+            helper.call(
+                f"{__name__}:try_decoding", b"", input_size
+            )  # a failure to start is no image's
             try:
                 for sample in samples[position:]:
-                    helper.call(f"{__name__}:try_decoding", sample.data, spec)
+                    helper.call(f"{__name__}:try_decoding", sample.data, input_size)
                     position += 1
                     yield sample
             except HelperDiedError as death:
@@ -34,6 +35,6 @@ def screened(samples: Sequence[Sample], spec: ModelSpec) -> Iterator[Sample]:
                     crashed_on = position
 
 
-def try_decoding(data: bytes, spec: ModelSpec) -> None:
+def try_decoding(data: bytes, input_size: int) -> None:
     with suppress(ImageError):
-        network_input(data, spec.input_size, spec.resize)
+        decode(data, at_least=input_size)

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.core.boxes import Array
-from pipeline.formats import tables
 from pipeline.metrics import coco
 from pipeline.metrics.matching import MATCH_IOU, Outcome
 from pipeline.metrics.ranking import ClassRanking, Ranking
+from pipeline.metrics.tables import AP
 
 PROTOCOLS = ("voc07", "voc12", "coco")
 RESAMPLES = 200
@@ -117,7 +117,7 @@ def ap_table(
                 row |= {"ap": ap.mean(), "ap_low": low, "ap_high": high}
                 row |= {"ap50": ap[0], "ap75": ap[5]} if is_coco else {}
             rows.append(row)
-    return pa.Table.from_pylist(rows, tables.AP)
+    return pa.Table.from_pylist(rows, AP)
 
 
 def precision_recall(ranking: ClassRanking) -> tuple[Array, Array, Array]:

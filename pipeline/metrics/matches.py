@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from pipeline.core.boxes import Array
 from pipeline.core.records import Truth
-from pipeline.formats import tables
 from pipeline.metrics.coco import match_coco
 from pipeline.metrics.matching import (
     MATCH_IOU,
@@ -17,6 +16,8 @@ from pipeline.metrics.matching import (
     explain_misses,
     match_voc,
 )
+from pipeline.metrics.tables import MATCHES
+from pipeline.storage import parquet
 
 OUTCOMES = pa.array([outcome.text for outcome in Outcome])
 
@@ -33,7 +34,7 @@ def match_table(
 ) -> pa.Table:
     """Match predictions, whose image numbers index `images` and `truths`."""
     if not images:
-        return tables.MATCHES.empty_table()
+        return MATCHES.empty_table()
     actual = Actual.of(truths, classes)
     matching = explain_misses(match_voc(predicted, actual, min_iou), predicted, actual)
     coco_hits, coco_ignored = match_coco(predicted, actual)
@@ -45,7 +46,7 @@ def match_table(
         column = pa.array(values)
         return pa.chunked_array([column, pa.nulls(len(missed), column.type)])
 
-    written = (found.label for truth in truths for found in truth.objects)
+    written = (found.class_name for truth in truths for found in truth.objects)
     true_labels = [
         classes[n] if n >= 0 else name for n, name in zip(actual.label, written, strict=True)
     ]
@@ -57,7 +58,7 @@ def match_table(
         ),
         "score": then_null(predicted.score),
         "outcome": OUTCOMES.take(np.append(matching.outcome, np.full(len(missed), Outcome.MISSED))),
-        **tables.box_columns(np.concatenate([predicted.boxes, actual.boxes[missed]])),
+        **parquet.box_columns(np.concatenate([predicted.boxes, actual.boxes[missed]])),
         "iou": then_null(matching.iou.astype(np.float32)),
         "true_label": pa.array(true_labels, pa.string()).take(
             pa.array(truth_rows, mask=truth_rows < 0)
@@ -65,4 +66,4 @@ def match_table(
         "coco_hits": then_null(coco_hits),
         "coco_ignored": then_null(coco_ignored),
     }
-    return tables.build(tables.MATCHES, columns, model=model, run=run)
+    return parquet.build(MATCHES, columns, model=model, run=run)

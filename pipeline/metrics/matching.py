@@ -63,7 +63,7 @@ class Actual(NamedTuple):
         objects = [found for truth in per_image for found in truth.objects]
         return cls(
             np.repeat(np.arange(len(per_image)), [len(truth.objects) for truth in per_image]),
-            np.array([numbers.get(class_key(found.label), -1) for found in objects], int),
+            np.array([numbers.get(class_key(found.class_name), -1) for found in objects], int),
             box.as_boxes([found.box for found in objects]),
             np.array([found.difficult for found in objects], bool),
             np.array([found.crowd for found in objects], bool),

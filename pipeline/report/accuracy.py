@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.formats import tables
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.scoring import labelled_units
 from pipeline.metrics.ap import precision_recall
 from pipeline.metrics.matching import Outcome
 from pipeline.metrics.ranking import MATCH_COLUMNS, ClassRanking, MatchRows, rank
+from pipeline.metrics.tables import AP, MATCHES
 from pipeline.report.galleries import Photo, as_shown, mistake_gallery
+from pipeline.results.ledger import Ledger
+from pipeline.results.scoring import labelled_units
+from pipeline.storage import parquet
 
 MOST_CLASSES = 200
 _MATRIX_CLASSES = 25
@@ -38,9 +39,7 @@ class Accuracy:
 
 def accuracy_of(ledger: Ledger, model: str) -> Accuracy | None:
     scored = [
-        row
-        for row in tables.read_folder(f"{ledger.output}/ap", tables.AP).to_pylist()
-        if row["truths"]
+        row for row in parquet.read_folder(f"{ledger.output}/ap", AP).to_pylist() if row["truths"]
     ]
     model = next(
         (row["model"] for row in scored if row["model"] == model),
@@ -51,10 +50,10 @@ def accuracy_of(ledger: Ledger, model: str) -> Accuracy | None:
         return None
     units = sorted(labelled_units(ledger, model), key=lambda unit: unit.run, reverse=True)
     enough = np.searchsorted(np.cumsum([unit.labelled for unit in units]), _SAMPLE_IMAGES) + 1
-    files = ledger.files("matches", units[:enough]) or tables.table_files(
+    files = ledger.files("matches", units[:enough]) or parquet.table_files(
         f"{ledger.output}/matches"
     )
-    matches = tables.read_tables(files, tables.MATCHES, (*MATCH_COLUMNS, "true_label"))
+    matches = parquet.read_tables(files, MATCHES, (*MATCH_COLUMNS, "true_label"))
     images, labels = (pc.unique(matches[name]).to_pylist() for name in ("image", "label"))
     ranking = rank(MatchRows.of(matches, images, labels), labels, len(images))
 

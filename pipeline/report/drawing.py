@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from pipeline.formats.images import decode
+from pipeline.core.pictures import decode
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#e69f00", "#56b4e9", "#00c08b", "#f0e442", "#ff7f45", "#e08fbc", "#ffffff")
@@ -30,9 +30,11 @@ def detection_marks(
 
 def draw(data: bytes, marks: Sequence[Mark], height: int = 320) -> Image.Image:
     """The photo at `height` pixels. The first mark ends up on top."""
-    photo, frame = decode(data, at_least=height)
-    scale = min(height / frame.height, 4 * height / frame.width)
-    photo = photo.resize((max(1, round(frame.width * scale)), max(1, round(frame.height * scale))))
+    photo, geometry = decode(data, at_least=height)
+    scale = min(height / geometry.height, 4 * height / geometry.width)
+    photo = photo.resize(
+        (max(1, round(geometry.width * scale)), max(1, round(geometry.height * scale)))
+    )
     pen, font = ImageDraw.Draw(photo), ImageFont.load_default(max(12, height // 24))
     for mark in reversed(marks):
         left, top, right, bottom = (value * scale for value in mark.box)

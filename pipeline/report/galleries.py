@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.core.errors import LookonceError
-from pipeline.formats import tables
-from pipeline.formats.originals import Originals
-from pipeline.labelling.reading import labelled_images
-from pipeline.labelling.units import Unit, table_file
+from pipeline.inputs.originals import Originals
 from pipeline.metrics.matching import Outcome
+from pipeline.metrics.tables import MATCHES
 from pipeline.report.drawing import Mark, detection_marks, draw
+from pipeline.results.reading import labelled_images
+from pipeline.results.tables import IMAGES
+from pipeline.results.units import Unit, table_file
+from pipeline.storage import parquet
 
 PHOTOS = 12
 _UNITS = 5  # each photo's shard has to be opened, which for S3 means fetched
@@ -60,8 +62,8 @@ def as_shown(matches: pa.Table, min_score: float) -> pa.Table:
 def mistake_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
     """The images whose wrong boxes have the highest scores in all, counting a miss as one half."""
     units = newest_first[:_UNITS]
-    images = tables.read_tables((table_file(output, "images", u) for u in units), tables.IMAGES)
-    matches = tables.read_tables((table_file(output, "matches", u) for u in units), tables.MATCHES)
+    images = parquet.read_tables((table_file(output, "images", u) for u in units), IMAGES)
+    matches = parquet.read_tables((table_file(output, "matches", u) for u in units), MATCHES)
     matches = as_shown(matches, units[0].min_score)
     wrong = matches.filter(pc.field("outcome") != Outcome.CORRECT.text)
     costs = pa.table({"image": wrong["image"], "cost": wrong["score"].fill_null(0.5)})
@@ -87,7 +89,7 @@ def mistake_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
 
 
 def _mark(match: dict[str, Any]) -> Mark:
-    box = [match[name] for name in tables.BOX_COLUMNS]
+    box = [match[name] for name in parquet.BOX_COLUMNS]
     if match["score"] is None:
         return Mark(box, match["label"], MISSED)
     return Mark(box, match["label"], RIGHT if match["outcome"] == Outcome.CORRECT.text else WRONG)

@@ -10,11 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pipeline import storage
 from pipeline.core.errors import UsageError
 from pipeline.core.names import counted, printable
-from pipeline.formats import tables
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.units import Unit
 from pipeline.report import galleries
 from pipeline.report.accuracy import accuracy_of
+from pipeline.results.ledger import Ledger
+from pipeline.results.tables import IMAGES, RUNS
+from pipeline.results.units import Unit
+from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
 
 _TREND_RUNS = 60
@@ -43,8 +44,8 @@ class Trend(NamedTuple):
 def write_report(output: PathLike) -> str:
     """Write OUTPUT/report.html and return its address."""
     folder = storage.resolve(output)
-    runs = tables.read_tables(
-        tables.table_files(f"{folder}/runs")[-_TREND_RUNS:], tables.RUNS
+    runs = parquet.read_tables(
+        parquet.table_files(f"{folder}/runs")[-_TREND_RUNS:], RUNS
     ).to_pylist()
     if not runs:
         raise UsageError(
@@ -104,5 +105,5 @@ def _trends(runs: Sequence[Row]) -> list[Trend]:
 
 def _failures(ledger: Ledger, newest_first: Sequence[Unit]) -> list[Row]:
     failing = [unit for unit in newest_first if unit.errors][:_MOST_FAILURES]
-    rows = tables.read_tables(ledger.files("images", failing), tables.IMAGES, ("image", "error"))
+    rows = parquet.read_tables(ledger.files("images", failing), IMAGES, ("image", "error"))
     return rows.filter(pc.field("error").is_valid())[:_MOST_FAILURES].to_pylist()

@@ -5,27 +5,27 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from pipeline.core.pictures import network_input
 from pipeline.core.records import Sample
-from pipeline.formats.images import network_input
+from pipeline.detectors.cpu import CpuDetector, Runner
+from pipeline.detectors.graph import Graph, TorchRunner, detector
+from pipeline.detectors.quantise import Ranges, calibration_of, observe, quantise
 from pipeline.metrics.ap import mean_ap
-from pipeline.model.engines.cpu import CpuEngine, Runner
-from pipeline.model.engines.graph import Graph, TorchRunner, detector
-from pipeline.model.engines.quantise import Ranges, calibration_of, observe, quantise
-from pipeline.model.networks import Network
-from pipeline.model.spec import ModelCard
 from pipeline.training import peers
-from pipeline.training.validation import answers_from_engine, ranking_of
+from pipeline.training.validation import answers_from_detector, ranking_of
+from pipeline.yolov1.networks import Network
+from pipeline.yolov1.spec import ModelCard
 
 
 def calibrate(graph: Graph, samples: Iterable[Sample]) -> Ranges:
     """From this worker's images and those of its peers."""
     spec = graph.spec
-    images = (network_input(sample.data, spec.input_size, spec.resize)[0] for sample in samples)
-    return calibration_of(peers.pooled(observe(graph, images)))
+    images = (network_input(sample.picture, spec.input_size, spec.resize)[0] for sample in samples)
+    return calibration_of(peers.all_gather(observe(graph, images)))
 
 
 def int8_runner(graph: Graph, calibration: Ranges, threads: int) -> Runner:
-    from pipeline.model.engines.int8 import Int8Runner
+    from pipeline.detectors.int8 import Int8Runner
 
     return Int8Runner(quantise(graph, calibration), threads)
 
@@ -41,8 +41,8 @@ def with_accuracy(
         "fp32": lambda: TorchRunner(detector(network), "fp32", next(network.parameters()).device),
     }
     for precision, runner in runners.items():
-        engine = CpuEngine(spec, runner(), threads)
-        ranking = ranking_of(answers_from_engine(validation(), engine, spec), spec.classes)
+        engine = CpuDetector(spec, runner(), threads)
+        ranking = ranking_of(answers_from_detector(validation(), engine, spec), spec.classes)
         accuracy[precision], images = mean_ap(ranking), ranking.images
     known = {name: value for name, value in accuracy.items() if not math.isnan(value)}
     return replace(card, accuracy=known, validation_images=images)

@@ -7,16 +7,16 @@ from itertools import groupby
 from statistics import median
 from typing import NamedTuple
 
+from pipeline.annotations.named import NamedLabels
+from pipeline.annotations.pairing import LabelOwners
 from pipeline.core import boxes as box
 from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.errors import ImageError, UsageError
 from pipeline.core.names import counted, distinct_classes
+from pipeline.core.pictures import decode
 from pipeline.core.records import Sample
-from pipeline.formats.images import decode
-from pipeline.formats.labels.named import NamedLabels
-from pipeline.formats.labels.pairing import LabelOwners
-from pipeline.formats.slices import read_samples
-from pipeline.formats.sources import Source
+from pipeline.inputs.slices import read_samples
+from pipeline.inputs.sources import Source
 from pipeline.training.examples import has_area
 
 Group = tuple[Source, ...]
@@ -101,16 +101,16 @@ def survey(
                 "Have them corrected, or train on them as they are with --accept-model-labels."
             )
         try:
-            _, frame = decode(sample.data, at_least=1)
+            _, geometry = decode(sample.data, at_least=1)
         except ImageError:
             remarks["an unreadable image was left out"] += 1
             continue
-        truth, adjustments = sample.truth.fitted(frame)
+        truth, adjustments = sample.truth.fitted(geometry)
         remarks.update(adjustments)
         remarks["a box without area was left out"] += int((~has_area(truth.boxes)).sum())
-        sides = (box.area(truth.boxes) / (frame.width * frame.height)) ** 0.5
+        sides = (box.area(truth.boxes) / (geometry.width * geometry.height)) ** 0.5
         objects = zip(truth.objects, sides.tolist(), strict=True)
-        sizes = _medians((found.label, side) for found, side in objects if not found.crowd)
+        sizes = _medians((found.class_name, side) for found, side in objects if not found.crowd)
         content = content_hash(sample.data)
         records.append(Record(number, sample.image, content, truth.version, sample.label_id, sizes))
     return records, +remarks

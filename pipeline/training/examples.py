@@ -9,17 +9,17 @@ from PIL import Image
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
 from pipeline.core.digest import content_hash
-from pipeline.core.records import Frame, Sample, Truth
-from pipeline.formats.images import decode, open_image
+from pipeline.core.pictures import Geometry, decode, open_image
+from pipeline.core.records import Sample, Truth
 from pipeline.metrics.matching import Actual
-from pipeline.model.spec import ModelSpec
+from pipeline.yolov1.spec import ModelSpec
 
 
 class Labelled(NamedTuple):
     """An image's labels, in the forms that scoring and training want."""
 
     hash: str
-    frame: Frame
+    geometry: Geometry
     truth: Truth  # in pixels
     boxes: Array  # the objects to learn, in 0-1
     classes: Array
@@ -32,13 +32,13 @@ def has_area(boxes: Array) -> Array:
 
 def labelled(sample: Sample, spec: ModelSpec, learn_difficult: bool = True) -> Labelled:
     assert sample.truth is not None
-    _, frame = open_image(sample.data)
-    truth, _ = sample.truth.fitted(frame)
+    _, geometry = open_image(sample.data)
+    truth, _ = sample.truth.fitted(geometry)
     actual = Actual.of([truth], spec.classes)
     wanted = ~actual.crowd & (learn_difficult | ~actual.difficult)
     learnt = actual.take(wanted & (actual.label >= 0) & has_area(actual.boxes))
-    boxes = learnt.boxes / box.extent(frame.width, frame.height)
-    return Labelled(content_hash(sample.data), frame, truth, boxes, learnt.label)
+    boxes = learnt.boxes / box.extent(geometry.width, geometry.height)
+    return Labelled(content_hash(sample.data), geometry, truth, boxes, learnt.label)
 
 
 def picture(sample: Sample, spec: ModelSpec) -> Image.Image:

@@ -13,17 +13,17 @@ from torch import Tensor
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import StorageError
+from pipeline.core.pictures import network_input
 from pipeline.core.records import Sample
 from pipeline.core.threads import threaded_map
-from pipeline.formats.images import network_input
-from pipeline.model.engines.cpu import Runner
-from pipeline.model.grid import encode
-from pipeline.model.spec import ModelSpec
+from pipeline.detectors.cpu import Runner
 from pipeline.storage.cache import cache_folder
 from pipeline.training.augment import View, view_objects, view_pixels
 from pipeline.training.examples import Labelled, labelled, picture
 from pipeline.training.loop import Batch
 from pipeline.training.recipes import Recipe
+from pipeline.yolov1.grid import encode
+from pipeline.yolov1.spec import ModelSpec
 
 #: Raise it when a view's pixels change for the same seed, so that stored features are not reused.
 VIEWS_VERSION = 1
@@ -103,7 +103,7 @@ class FeatureCache:
             if decoded and number:
                 pixels = view_pixels(self._view(image, number), decoded, spec.input_size)
             else:  # exactly what `detect` would feed the network
-                pixels, _ = network_input(sample.data, spec.input_size, spec.resize)
+                pixels, _ = network_input(sample.picture, spec.input_size, spec.resize)
             features = trunk(pixels[None])[0][0].transpose(1, 2, 0)
             partial_file = self.folder / f"{uuid.uuid4().hex}.npy"
             try:

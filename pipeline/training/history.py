@@ -6,12 +6,14 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline import storage
-from pipeline.formats import tables
+from pipeline.storage import parquet
 from pipeline.storage.lease import STATE_FOLDER
 
-LOSSES = tables.schema_of(epoch=pa.int32(), term=pa.string(), loss=pa.float64())
-EPOCH_AP = tables.schema_of(epoch=pa.int32(), label=pa.string(), ap=pa.float64(), truths=pa.int64())
-TRAINING_IMAGES = tables.schema_of(image=pa.string(), content_hash=pa.string(), split=pa.string())
+LOSSES = parquet.schema_of(epoch=pa.int32(), term=pa.string(), loss=pa.float64())
+EPOCH_AP = parquet.schema_of(
+    epoch=pa.int32(), label=pa.string(), ap=pa.float64(), truths=pa.int64()
+)
+TRAINING_IMAGES = parquet.schema_of(image=pa.string(), content_hash=pa.string(), split=pa.string())
 
 
 def checkpoint_uri(dest: str) -> str:
@@ -26,8 +28,8 @@ def write_history(dest: str, history: Sequence[dict[str, Any]]) -> None:
         for n, e in epochs
         for label, value in e["ap"].items()
     ]
-    tables.write_table(f"{dest}/losses/losses.parquet", pa.Table.from_pylist(losses, LOSSES))
-    tables.write_table(f"{dest}/ap/ap.parquet", pa.Table.from_pylist(ap, EPOCH_AP))
+    parquet.write_table(f"{dest}/losses/losses.parquet", pa.Table.from_pylist(losses, LOSSES))
+    parquet.write_table(f"{dest}/ap/ap.parquet", pa.Table.from_pylist(ap, EPOCH_AP))
 
 
 def plot_history(dest: str, history: Sequence[dict[str, Any]], best_epoch: int) -> None:

@@ -7,13 +7,13 @@ import torch
 
 from pipeline.core.errors import UsageError
 from pipeline.core.names import distinct_classes
-from pipeline.model import darknet_layers, detr
-from pipeline.model.files import ModelFile
-from pipeline.model.networks import Network, timm_trunk
-from pipeline.model.spec import ModelSpec
-from pipeline.model.trunk import fetch_trunk
-from pipeline.model.weights import load_network
 from pipeline.training.settings import TrainSettings
+from pipeline.yolov1 import darknet_layers, detr
+from pipeline.yolov1.files import ModelFile
+from pipeline.yolov1.networks import Network, timm_trunk
+from pipeline.yolov1.spec import ModelSpec
+from pipeline.yolov1.trunk import fetch_trunk
+from pipeline.yolov1.weights import load_network
 
 DEFAULT_ARCHITECTURE = "detr"
 DEFAULT_INPUT_SIZE = 448

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import LookonceError
-from pipeline.model.engines.graph import as_network_input
-from pipeline.model.grid import Targets
-from pipeline.model.networks import Network
+from pipeline.detectors.graph import as_network_input
 from pipeline.training import peers
 from pipeline.training.recipes import RECIPES
+from pipeline.yolov1.grid import Targets
+from pipeline.yolov1.networks import Network
 
 MAX_GRADIENT_NORM = 35.0
 PRETRAINED_RATE = 0.05  # a pretrained trunk learns this much more slowly than the head
@@ -80,7 +80,7 @@ class Learner:
         self.network.eval()
 
         means: Counter[str] = Counter()
-        steps = peers.pooled([{name: t.item() for name, t in step.items()} for step in terms])
+        steps = peers.all_gather([{name: t.item() for name, t in step.items()} for step in terms])
         for step_terms in steps:
             means.update({name: value / len(steps) for name, value in step_terms.items()})
         if not all(values.isfinite().all() for values in self.learnt_state().values()):

@@ -15,7 +15,7 @@ def count() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def pooled(mine: list[Item]) -> list[Item]:
+def all_gather(mine: list[Item]) -> list[Item]:
     """Every worker's items, in order of rank."""
     if count() == 1:
         return mine

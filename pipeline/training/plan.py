@@ -9,11 +9,7 @@ import torch
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
-from pipeline.model.engines import INT8_GRAPH_VERSION
-from pipeline.model.files import ModelFile, read_model_file
-from pipeline.model.networks import Network
-from pipeline.model.spec import ModelCard
-from pipeline.model.weights import save_network
+from pipeline.detectors import INT8_GRAPH_VERSION
 from pipeline.storage import name_of
 from pipeline.training.dataset import Dataset
 from pipeline.training.features import VIEWS_VERSION
@@ -21,6 +17,10 @@ from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Schedule
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
+from pipeline.yolov1.files import ModelFile, read_model_file
+from pipeline.yolov1.networks import Network
+from pipeline.yolov1.spec import ModelCard
+from pipeline.yolov1.weights import save_network
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +105,9 @@ def plan_training(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "start.safetensors")
         save_network(str(path), network, card, trained_on, settings.head_only)
-        start = read_model_file(path).pinned()
+        start = read_model_file(path)
+        start.pin()
+        start = start.in_cache()
     return TrainPlan(
         dest=dest,
         lease=lease,

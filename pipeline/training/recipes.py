@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.model.grid import Targets
-from pipeline.model.losses import paper_loss, tuned_loss
-from pipeline.model.spec import ModelSpec
 from pipeline.training.augment import View, paper_view, tuned_view
 from pipeline.training.stream import Augmenter
+from pipeline.yolov1.grid import Targets
+from pipeline.yolov1.losses import paper_loss, tuned_loss
+from pipeline.yolov1.spec import ModelSpec
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from pipeline.core.boxes import Array
 from pipeline.core.records import Sample
-from pipeline.model.assignment import assign_cells
-from pipeline.model.spec import ModelSpec
 from pipeline.training.augment import View, view_objects, view_pixels
 from pipeline.training.examples import labelled, picture
+from pipeline.yolov1.assignment import assign_cells
+from pipeline.yolov1.spec import ModelSpec
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from pipeline.core.records import Detections, Prediction, Sample
 from pipeline.core.threads import chunks
+from pipeline.detectors import Detector
+from pipeline.detectors.cpu import detections_of
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import SCORE_FLOOR, Predicted
 from pipeline.metrics.ranking import MatchRows, Ranking, content_order, rank
-from pipeline.model.engines import Engine
-from pipeline.model.engines.cpu import detections_of
-from pipeline.model.grid import decode
-from pipeline.model.spec import ModelSpec
 from pipeline.training import peers
 from pipeline.training.examples import Labelled, labelled
+from pipeline.yolov1.grid import decode
+from pipeline.yolov1.spec import ModelSpec
 
 Answer = tuple[Labelled, Detections]
 
@@ -25,14 +25,14 @@ def answers_from_grid(
 ) -> Iterator[Answer]:
     boxes, scores = (torch.nan_to_num(t, 0, 0, 0).cpu().numpy() for t in decode(grid, spec))
     for image, own_boxes, own_scores in zip(images, boxes, scores, strict=True):
-        yield image, detections_of(own_boxes, own_scores, image.frame, SCORE_FLOOR, spec)
+        yield image, detections_of(own_boxes, own_scores, image.geometry, SCORE_FLOOR, spec)
 
 
-def answers_from_engine(
-    samples: Iterable[Sample], engine: Engine, spec: ModelSpec
+def answers_from_detector(
+    samples: Iterable[Sample], detector: Detector, spec: ModelSpec
 ) -> Iterator[Answer]:
     for chunk in chunks(samples, 64):
-        results = engine.predict([sample.data for sample in chunk], SCORE_FLOOR)
+        results = detector.predict([sample.picture for sample in chunk], SCORE_FLOOR)
         for sample, result in zip(chunk, results, strict=True):
             if not isinstance(result, Prediction):
                 raise result
@@ -41,7 +41,7 @@ def answers_from_engine(
 
 def ranking_of(mine: Iterable[Answer], classes: Sequence[str]) -> Ranking:
     """Rank every worker's answers together. Averaging their own APs would be wrong."""
-    answers = peers.pooled(list(mine))
+    answers = peers.all_gather(list(mine))
     hashes = [image.hash for image, _ in answers]
     answers = [answers[i] for i in content_order(hashes, hashes).argsort()]
     names = [str(number) for number in range(len(answers))]

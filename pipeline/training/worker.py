@@ -11,15 +11,13 @@ import numpy as np
 import torch
 
 from pipeline.core.digest import fingerprint
+from pipeline.core.pictures import network_input
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.threads import chunks
-from pipeline.formats.images import network_input
+from pipeline.detectors.cpu import Runner
+from pipeline.detectors.graph import TorchRunner, as_network_input, detector, feature_extractor
+from pipeline.detectors.quantise import CALIBRATION_IMAGES
 from pipeline.metrics.ap import average_precision, mean_ap
-from pipeline.model.engines.cpu import Runner
-from pipeline.model.engines.graph import TorchRunner, as_network_input, detector, feature_extractor
-from pipeline.model.engines.quantise import CALIBRATION_IMAGES
-from pipeline.model.networks import Network
-from pipeline.model.weights import load_network, save_network
 from pipeline.storage.lease import check_held
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.training import peers
@@ -33,6 +31,8 @@ from pipeline.training.loop import Batch, Learner
 from pipeline.training.plan import TrainPlan
 from pipeline.training.recipes import RECIPES
 from pipeline.training.validation import Answer, answers_from_grid, ranking_of
+from pipeline.yolov1.networks import Network
+from pipeline.yolov1.weights import load_network, save_network
 
 Stream = Iterator[Batch]  # this worker's, without end
 _VALIDATION_BATCH = 16
@@ -126,7 +126,7 @@ class _Streamed:
     def answers(self, device: torch.device) -> Iterator[Answer]:
         spec = self._network.spec
         for samples in chunks(self._validation.samples(), _VALIDATION_BATCH):
-            pixels = [network_input(s.data, spec.input_size, spec.resize)[0] for s in samples]
+            pixels = [network_input(s.picture, spec.input_size, spec.resize)[0] for s in samples]
             grid = self._network(as_network_input(torch.from_numpy(np.stack(pixels)).to(device)))
             yield from answers_from_grid([labelled(s, spec) for s in samples], grid, spec)
 

@@ -1,9 +1,9 @@
 """`lookonce calibrate`."""
 
 from pipeline.core.errors import UsageError
-from pipeline.labelling.ledger import Ledger, finished_output
-from pipeline.labelling.scoring import labelled_units, stored_ranking
 from pipeline.metrics.thresholds import Thresholds, fit_thresholds
+from pipeline.results.ledger import Ledger, finished_output
+from pipeline.results.scoring import labelled_units, stored_ranking
 from pipeline.storage.files import PathLike
 from pipeline.workflows.places import lasting_place
 

@@ -1,5 +1,6 @@
 """`lookonce detect`."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,24 +10,24 @@ from pipeline import storage
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.names import counted, first_few
 from pipeline.core.progress import SILENT, Progress
-from pipeline.formats.sources import UNIT_BYTES, Input, find_input, no_images
-from pipeline.formats.tables import UNIT_TABLES
-from pipeline.labelling import journal
+from pipeline.detectors import Model
+from pipeline.detectors.catalogue import open_model
+from pipeline.inputs.sources import UNIT_BYTES, Input, find_input, no_images
 from pipeline.labelling.labeller import Job
-from pipeline.labelling.ledger import Ledger
 from pipeline.labelling.planning import Plan, Policy, plan_work
-from pipeline.labelling.rows import RowSettings
-from pipeline.labelling.scoring import rewrite_verdicts, update_ap
-from pipeline.labelling.units import table_file
 from pipeline.metrics.thresholds import load_thresholds
-from pipeline.model.engines import choose_precision
-from pipeline.model.files import ModelFile, open_model
+from pipeline.results import journal
+from pipeline.results.ledger import Ledger
+from pipeline.results.rows import RowSettings
+from pipeline.results.runs import Run
+from pipeline.results.scoring import rewrite_verdicts, update_ap
+from pipeline.results.tables import UNIT_TABLES
+from pipeline.results.units import table_file
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import check_held, exclusive
 from pipeline.workflows.detect_notes import describe_plan, review_run
 from pipeline.workflows.detect_settings import DetectSettings
 from pipeline.workflows.places import lasting_folder
-from pipeline.workflows.runs import Run
 
 _MOST_PROBLEMS = 20
 
@@ -59,7 +60,7 @@ def start_run(
     command: str, inputs: Sequence[PathLike], output: PathLike, settings: DetectSettings
 ) -> Run:
     asked = vars(settings) | {"input": [storage.resolve(path) for path in inputs]}
-    if isinstance(settings.model, ModelFile):
+    if not isinstance(settings.model, str | os.PathLike):
         asked["model"] = settings.model.id
     return Run(command=command, output=lasting_folder(output), settings=asked)
 
@@ -74,7 +75,7 @@ def find(input: PathLike, output: str, settings: DetectSettings) -> Input:
 
 
 def label(
-    run: Run, found: Input, model: ModelFile, settings: DetectSettings, progress: Progress
+    run: Run, found: Input, model: Model, settings: DetectSettings, progress: Progress
 ) -> None:
     """Bring OUTPUT up to date with `found`, and record in `run` how that went."""
     run.model = model.id
@@ -103,7 +104,7 @@ def label(
             if plan.tasks:
                 rows = RowSettings(
                     model=model.id,
-                    classes=model.spec.classes,
+                    classes=model.classes,
                     min_score=settings.min_score,
                     thresholds=thresholds,
                     run=run.id,
@@ -113,10 +114,10 @@ def label(
                     lease=lease,
                     night=run.night,
                     rows=rows,
-                    spec=model.spec,
+                    input_size=model.input_size,
                     labels=found.labels,
                 )
-                _execute(run, plan, job, ledger, model.pinned(), settings, progress)
+                _execute(run, plan, job, ledger, model, settings, progress)
                 ledger.catch_up()
                 check_held(lease)
                 ledger.settle()
@@ -147,7 +148,7 @@ def _execute(
     plan: Plan,
     job: Job,
     ledger: Ledger,
-    model: ModelFile,
+    model: Model,
     settings: DetectSettings,
     progress: Progress,
 ) -> None:
@@ -156,17 +157,18 @@ def _execute(
     from pipeline.distributed.labelling import label_on_cluster
     from pipeline.distributed.pools import labelling_pool, measure_capacity
 
+    model.pin()
     unfinished: dict[str, str] = {}
     first_start = float("inf")
     with connected(settings.verbose), ray_failures_explained(settings.verbose):
         capacity = measure_capacity()
         units = sum(-(-task.size // UNIT_BYTES) for task in plan.tasks)
         pool = labelling_pool(capacity, settings.device, settings.workers, units)
-        precision = choose_precision(model, pool.device, settings.precision)
+        precision = model.choose_precision(pool.device, settings.precision)
         run.device, run.precision, run.workers = pool.device, precision, pool.size
         if pool.device == "cuda" and not capacity.gpus:
             progress.say("No GPU is up yet. Asking the cluster for one, and waiting.")
-        ledger.record_model(model.id, model.spec.classes, model.trained_on())
+        ledger.record_model(model.id, model.classes, model.trained_on())
         journal.mark_started(run.output, run.id, run.night)
 
         progress.start("Labelling", sum(task.size for task in plan.tasks))

@@ -1,13 +1,13 @@
 """What a labelling run has to tell its user, beyond its counts."""
 
 from pipeline.core.names import counted, first_few
-from pipeline.labelling.ledger import Ledger
 from pipeline.labelling.planning import Plan, Policy
-from pipeline.labelling.scoring import stale_verdicts
 from pipeline.metrics.drift import FEW_ERRORS
 from pipeline.metrics.thresholds import Thresholds
+from pipeline.results.ledger import Ledger
+from pipeline.results.runs import Run
+from pipeline.results.scoring import stale_verdicts
 from pipeline.workflows.detect_settings import DetectSettings
-from pipeline.workflows.runs import Run
 
 
 def review_run(

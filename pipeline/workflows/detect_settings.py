@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import get_args
 
 from pipeline.core.errors import UsageError
-from pipeline.model.engines import Device, Precision
-from pipeline.model.files import DEFAULT_MODEL, ModelFile
+from pipeline.detectors import Device, Precision
+from pipeline.detectors.catalogue import ModelLike
 from pipeline.storage.files import PathLike
+from pipeline.yolov1.files import DEFAULT_MODEL
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectSettings:
-    model: PathLike | ModelFile = DEFAULT_MODEL
+    model: ModelLike = DEFAULT_MODEL
     labels: PathLike | None = None
     min_score: float = 0.2
     thresholds: PathLike | None = None

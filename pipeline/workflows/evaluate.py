@@ -5,30 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline import storage
+from pipeline.annotations.discovery import read_label
+from pipeline.annotations.named import NamedLabels, read_named_labels
+from pipeline.annotations.paths import anchor_of
+from pipeline.annotations.predictions import SavedPredictions, read_predictions
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import UsageError
+from pipeline.core.kinds import as_path, without_image_suffix, without_suffix
 from pipeline.core.names import class_key, counted, distinct_classes, first_few
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Truth
 from pipeline.core.threads import threaded_map
-from pipeline.formats import tables
-from pipeline.formats.kinds import as_path, without_image_suffix, without_suffix
-from pipeline.formats.labels.discovery import read_label
-from pipeline.formats.labels.named import NamedLabels, read_named_labels
-from pipeline.formats.labels.paths import anchor_of
-from pipeline.formats.predictions import SavedPredictions, read_predictions
 from pipeline.labelling.labeller import own_labels_refused
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.scoring import ap_uri
 from pipeline.metrics.ap import ap_table
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import MATCH_IOU, Predicted
 from pipeline.metrics.ranking import MatchRows, rank
-from pipeline.model.files import safe_name
+from pipeline.metrics.tables import MATCHES
+from pipeline.results.ledger import Ledger
+from pipeline.results.predictions import is_output, saved_predictions
+from pipeline.results.runs import Run
+from pipeline.results.scoring import ap_uri
+from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import exclusive
 from pipeline.workflows.places import lasting_folder
-from pipeline.workflows.runs import Run
+from pipeline.yolov1.files import safe_name
 
 _IMAGES_AT_ONCE = 2048
 
@@ -50,13 +52,13 @@ def evaluate(
     settings = {"predictions": source, "labels": storage.resolve(labels), "iou": iou}
     run = Run(command="evaluate", output=folder, settings=settings)
     named = read_named_labels(labels, skip=folder)
-    saved = read_predictions(predictions, named)
+    saved = saved_predictions(source) if is_output(source) else read_predictions(predictions, named)
     images, truths, number_of = _labelled_images(saved, named, str(labels))
 
     image, label, score, boxes = saved.columns()
     name = safe_name(without_suffix(storage.name_of(source)))
     run.model = saved.model or f"{name}-{content_hash(score.tobytes() + boxes.tobytes())[:12]}"
-    true_classes = (found.label for truth in truths for found in truth.objects)
+    true_classes = (found.class_name for truth in truths for found in truth.objects)
     classes = tuple(
         sorted(distinct_classes([*named.categories.values(), *true_classes, *saved.classes]))
     )
@@ -79,7 +81,7 @@ def evaluate(
         rows = _write_matches(run, predicted, images, truths, classes, iou)
         floor = float(score.min()) if len(score) else 0
         run.ap = ap_table(rank(rows, classes, len(images)), run.model, floor, iou)
-        tables.write_table(ap_uri(folder), run.ap)
+        parquet.write_table(ap_uri(folder), run.ap)
         run.tally.images = run.tally.labelled = len(images)
         run.tally.boxes.update(
             dict(zip(classes, np.bincount(label[image >= 0]).tolist(), strict=False))
@@ -105,7 +107,7 @@ def _labelled_images(
     name_at = {paired[path]: name for name, path in paths.items() if path in paired}
     # An image that was given no box is in no results file, but its objects are still missed.
     chosen = {anchor_of(candidates[index].targets[0]) for index in name_at}
-    for index, candidate in enumerate(candidates) if not saved.frames else ():
+    for index, candidate in enumerate(candidates) if not saved.geometries else ():
         if (anchor := anchor_of(candidate.targets[0])) not in chosen:
             chosen.add(anchor)
             name_at[index] = without_image_suffix(candidate.targets[0])
@@ -119,8 +121,8 @@ def _labelled_images(
             continue
         if truth.model_labelled:
             raise own_labels_refused(f"The labels in {where}")
-        if frame := saved.frames.get(name_at[index]):
-            truth, _ = truth.fitted(frame)
+        if geometry := saved.geometries.get(name_at[index]):
+            truth, _ = truth.fitted(geometry)
         elif truth.normalised:
             raise UsageError(
                 f"The labels in {where} are fractions of images whose sizes are unknown. "
@@ -141,8 +143,8 @@ def _write_matches(
 ) -> MatchRows:
     order = np.argsort(predicted.image, kind="stable")
     numbers = predicted.image[order]
-    parts = [MatchRows.of(tables.MATCHES.empty_table(), [], classes)]
-    with tables.table_writer(f"{run.output}/matches/matches.parquet", tables.MATCHES) as writer:
+    parts = [MatchRows.of(MATCHES.empty_table(), [], classes)]
+    with parquet.table_writer(f"{run.output}/matches/matches.parquet", MATCHES) as writer:
         for first in range(0, len(images), _IMAGES_AT_ONCE):
             these = slice(first, first + _IMAGES_AT_ONCE)
             own = predicted.take(order[slice(*np.searchsorted(numbers, [these.start, these.stop]))])

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from pipeline import storage
+from pipeline.annotations.exports import WRITERS, Exported, ExportFormat
+from pipeline.annotations.paths import export_stem
 from pipeline.core.errors import UsageError
+from pipeline.core.kinds import suffix_of
+from pipeline.core.pictures import decode, open_image
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.threads import threaded_map
-from pipeline.formats.exports import WRITERS, Exported, ExportFormat
-from pipeline.formats.images import decode, open_image
-from pipeline.formats.kinds import suffix_of
-from pipeline.formats.labels.paths import export_stem
-from pipeline.formats.originals import Originals
-from pipeline.labelling.ledger import finished_output
-from pipeline.labelling.reading import LabelledImage, doubt, labelled_images
+from pipeline.inputs.originals import Originals
+from pipeline.results.ledger import finished_output
+from pipeline.results.reading import LabelledImage, doubt, labelled_images
 from pipeline.storage.files import PathLike
 from pipeline.workflows.places import empty_folder
 
@@ -99,9 +99,9 @@ def _with_copies(
 def _copy_upright(dest: str, original: tuple[LabelledImage, bytes]) -> tuple[LabelledImage, str]:
     """Tools disagree about EXIF rotation and rare formats, so those become plain JPEGs."""
     image, data = original
-    header, frame = open_image(data)
+    header, geometry = open_image(data)
     suffix = {"JPEG": "jpg", "PNG": "png"}.get(header.format or "")
-    if not suffix or frame.orientation != 1 or header.mode not in ("RGB", "L"):
+    if not suffix or geometry.orientation != 1 or header.mode not in ("RGB", "L"):
         buffer, suffix = io.BytesIO(), "jpg"
         decode(data)[0].save(buffer, "JPEG", quality=95)
         data = buffer.getvalue()

@@ -7,33 +7,33 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pipeline import storage
+from pipeline.annotations.discovery import read_limited
+from pipeline.annotations.yolo import parse_class_list
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import ImageError, UsageError
+from pipeline.core.kinds import without_suffix
 from pipeline.core.limits import MAX_IMAGE_LABEL_BYTES
+from pipeline.core.pictures import decode
 from pipeline.core.records import Sample
-from pipeline.formats.archives import Member
-from pipeline.formats.images import decode
-from pipeline.formats.kinds import without_suffix
-from pipeline.formats.labels.discovery import read_limited
-from pipeline.formats.labels.yolo import parse_class_list
-from pipeline.formats.slices import read_input
-from pipeline.formats.sources import Input, find_input, no_images
-from pipeline.model.files import DEFAULT_MODEL, ModelFile, open_model
-from pipeline.model.spec import ModelCard
+from pipeline.inputs.slices import read_input
+from pipeline.inputs.sources import Input, find_input, no_images
 from pipeline.storage import Entry
+from pipeline.storage.archives import Member
 from pipeline.storage.files import PathLike
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.workflows.places import lasting_place
+from pipeline.yolov1.files import DEFAULT_MODEL, ModelFile, open_model_file
+from pipeline.yolov1.spec import ModelCard
 
 if TYPE_CHECKING:
-    from pipeline.model.networks import Network
+    from pipeline.yolov1.networks import Network
 
 
 def load_model(model: PathLike = DEFAULT_MODEL) -> "Network":
     """A plain fp32 module in eval mode. It takes RGB in 0-1, [N, 3, input_size, input_size]."""
-    from pipeline.model.weights import load_network
+    from pipeline.yolov1.weights import load_network
 
-    return load_network(open_model(model))
+    return load_network(open_model_file(model))
 
 
 def import_darknet(
@@ -45,9 +45,9 @@ def import_darknet(
     calibrate: PathLike | None = None,
 ) -> ModelFile:
     """Convert Darknet files. `calibrate` names images for int8; their labels measure its cost."""
-    from pipeline.model.darknet_cfg import parse_cfg
-    from pipeline.model.darknet_weights import read_darknet_weights
-    from pipeline.model.weights import save_network
+    from pipeline.yolov1.darknet_cfg import parse_cfg
+    from pipeline.yolov1.darknet_weights import read_darknet_weights
+    from pipeline.yolov1.weights import save_network
 
     uri = lasting_place(dest)
     if os.path.isdir(uri):
@@ -61,14 +61,14 @@ def import_darknet(
     network = read_darknet_weights(entry, spec)
     card = ModelCard(name=without_suffix(storage.name_of(entry.uri)), recipe="paper")
     save_network(uri, network, _calibrated(card, network, found) if found else card)
-    return open_model(uri)
+    return open_model_file(uri)
 
 
 def _calibrated(card: ModelCard, network: "Network", found: Input) -> ModelCard:
     import torch
 
-    from pipeline.model.engines.graph import detector
-    from pipeline.model.engines.quantise import CALIBRATION_IMAGES
+    from pipeline.detectors.graph import detector
+    from pipeline.detectors.quantise import CALIBRATION_IMAGES
     from pipeline.training.accuracy import calibrate, with_accuracy
 
     chosen = heapq.nsmallest(

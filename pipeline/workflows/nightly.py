@@ -14,16 +14,18 @@ from pipeline import storage
 from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.names import counted
 from pipeline.core.progress import SILENT, Progress
-from pipeline.formats import tables
-from pipeline.formats.sources import Input, Source
-from pipeline.labelling.ledger import Ledger
+from pipeline.detectors import Model
+from pipeline.detectors.catalogue import open_model
+from pipeline.inputs.sources import Input, Source
 from pipeline.metrics.drift import Moments, shifts
-from pipeline.model.files import ModelFile, open_model
 from pipeline.report.page import write_report
+from pipeline.results.ledger import Ledger
+from pipeline.results.runs import Run
+from pipeline.results.tables import RUNS
+from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
 from pipeline.workflows.detect import detect, find, label, start_run
 from pipeline.workflows.detect_settings import DetectSettings
-from pipeline.workflows.runs import Run
 
 RECENT_NIGHTS = 14
 _RUNS_TO_READ = 200
@@ -91,7 +93,7 @@ def _is_merely_empty(path: PathLike, output: str) -> bool:
 
 
 def _score_reference(
-    run: Run, reference: PathLike, model: ModelFile, settings: DetectSettings, progress: Progress
+    run: Run, reference: PathLike, model: Model, settings: DetectSettings, progress: Progress
 ) -> None:
     shared = ("labels", "min_score", "device", "precision", "workers", "verbose")
     options = {name: getattr(settings, name) for name in shared}
@@ -103,10 +105,8 @@ def _score_reference(
 
 
 def _compare_with_recent(run: Run) -> list[str]:
-    files = tables.table_files(f"{run.output}/runs")[-_RUNS_TO_READ:]
-    earlier = [
-        row for row in tables.read_tables(files, tables.RUNS).to_pylist() if row["run"] != run.id
-    ]
+    files = parquet.table_files(f"{run.output}/runs")[-_RUNS_TO_READ:]
+    earlier = [row for row in parquet.read_tables(files, RUNS).to_pylist() if row["run"] != run.id]
     recent = [row for row in earlier if row["images"]][-RECENT_NIGHTS:]
     # Boxes and scores are comparable only under the same model and threshold.
     setup = run.model, run.settings["min_score"]

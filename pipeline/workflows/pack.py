@@ -8,16 +8,16 @@ from io import BytesIO
 from itertools import chain
 
 from pipeline import storage
+from pipeline.annotations.paths import anchor_of
+from pipeline.annotations.writing import voc_xml
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import ImageError, LookonceError, UsageError
+from pipeline.core.kinds import Kind, kind_of, without_suffix
+from pipeline.core.pictures import open_image
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
-from pipeline.formats.images import open_image
-from pipeline.formats.kinds import Kind, kind_of, without_suffix
-from pipeline.formats.labels.paths import anchor_of
-from pipeline.formats.labels.writing import voc_xml
-from pipeline.formats.slices import read_input
-from pipeline.formats.sources import Input, find_input, no_images
+from pipeline.inputs.slices import read_input
+from pipeline.inputs.sources import Input, find_input, no_images
 from pipeline.storage.files import PathLike
 from pipeline.workflows.places import empty_folder
 
@@ -96,13 +96,13 @@ def _members(found: Input, result: PackResult) -> Iterator[dict[str, bytes]]:
         result.images += 1
         if sample.truth is not None:
             try:
-                _, frame = open_image(sample.data)
+                _, geometry = open_image(sample.data)
             except ImageError:
                 result.remarks["an unreadable image was packed without its labels"] += 1
             else:
-                truth, remarks = sample.truth.fitted(frame)
+                truth, remarks = sample.truth.fitted(geometry)
                 members[f"{without_suffix(name)}.xml"] = voc_xml(
-                    name, replace(truth, size=frame[:2])
+                    name, replace(truth, size=geometry[:2])
                 )
                 result.remarks.update(remarks)
                 result.labelled += 1

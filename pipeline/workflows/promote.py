@@ -9,18 +9,18 @@ from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.names import counted, first_few
 from pipeline.core.progress import SILENT, Progress
-from pipeline.formats.sources import find_input
-from pipeline.labelling.ledger import Ledger
-from pipeline.labelling.scoring import stored_ranking
+from pipeline.inputs.sources import find_input
 from pipeline.metrics.ap import mean_ap
 from pipeline.metrics.comparison import regressions
-from pipeline.model.files import ModelFile, open_model
+from pipeline.results.ledger import Ledger
+from pipeline.results.scoring import stored_ranking
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import check_held, exclusive
 from pipeline.storage.registry import Registry, Version
 from pipeline.workflows.calibrate import fit_from_output
 from pipeline.workflows.detect import detect
 from pipeline.workflows.places import lasting_folder
+from pipeline.yolov1.files import ModelFile, open_model_file
 
 
 def promote(
@@ -33,7 +33,7 @@ def promote(
     **options: Any,
 ) -> Version:
     """Make `candidate` current, unless it is worse on `val`. `options` go to `detect`."""
-    store, model = Registry(lasting_folder(registry)), open_model(candidate)
+    store, model = Registry(lasting_folder(registry)), open_model_file(candidate)
     with exclusive(store.uri, progress) as lease:
         current = store.current()
         target_precision = target_precision or (current.target_precision if current else None)
@@ -48,7 +48,7 @@ def promote(
         measured: dict[str, Any] = {}
         number, folder = store.next_place()
         if val:
-            rival = open_model(current.model_uri) if current else model
+            rival = open_model_file(current.model_uri) if current else model
             ledger, measured = _judge(model, rival, val, store, progress, options)
         version = Version(
             folder=folder,

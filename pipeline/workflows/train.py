@@ -9,10 +9,9 @@ from pipeline import storage
 from pipeline.core.errors import UsageError
 from pipeline.core.names import counted
 from pipeline.core.progress import SILENT, Progress
-from pipeline.formats import tables
-from pipeline.formats.sources import Input, find_input, group_sources
-from pipeline.model.engines import Device
-from pipeline.model.files import ModelFile, open_model
+from pipeline.detectors import Device
+from pipeline.inputs.sources import Input, find_input, group_sources
+from pipeline.storage import parquet
 from pipeline.storage.documents import read_document, write_document
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import STATE_FOLDER, exclusive
@@ -27,6 +26,7 @@ from pipeline.training.dataset import (
 from pipeline.training.history import TRAINING_IMAGES, checkpoint_uri
 from pipeline.training.settings import TrainSettings
 from pipeline.workflows.places import lasting_folder
+from pipeline.yolov1.files import ModelFile, open_model_file
 
 FORMAT_VERSION = 1
 DEFAULT_CACHE_GB = 20.0
@@ -58,7 +58,7 @@ def train(
 ) -> TrainResult:
     """Train a model on labelled images, or resume doing so. `options` are `TrainSettings`."""
     settings, folder = TrainSettings(**options), lasting_folder(dest)
-    parent = open_model(from_model) if from_model else None
+    parent = open_model_file(from_model) if from_model else None
     if parent and (settings.architecture or settings.input_size or settings.stride):
         raise UsageError(
             "--from keeps that model's architecture, input size and stride. Leave those out."
@@ -115,7 +115,7 @@ def train(
             )
             train_on_cluster(plan, pool, progress)
         storage.delete([checkpoint_uri(folder)])
-    return TrainResult(folder, open_model(folder), remarks)
+    return TrainResult(folder, open_model_file(folder), remarks)
 
 
 def _survey(
@@ -177,4 +177,4 @@ def _list_images(folder: str, training: Dataset, validation: Dataset) -> None:
         "content_hash": [record.hash for record in records],
         "split": ["train"] * len(training) + ["val"] * len(validation),
     }
-    tables.write_table(f"{folder}/images/images.parquet", tables.build(TRAINING_IMAGES, columns))
+    parquet.write_table(f"{folder}/images/images.parquet", parquet.build(TRAINING_IMAGES, columns))

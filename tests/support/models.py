@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from pipeline.model.engines.graph import detector
-from pipeline.model.engines.quantise import calibration_of, observe
-from pipeline.model.networks import Network
-from pipeline.model.spec import ModelCard, ModelSpec
-from pipeline.model.weights import save_network
+from pipeline.detectors.graph import detector
+from pipeline.detectors.quantise import calibration_of, observe
+from pipeline.yolov1.networks import Network
+from pipeline.yolov1.spec import ModelCard, ModelSpec
+from pipeline.yolov1.weights import save_network
 
 COLOURS = ("red", "green", "blue")
 GRID = 4

@@ -11,7 +11,7 @@ def plain_voc_ap(predicted, truths, classes):
 
 
 def _one_class(predicted, truths, name):
-    objects = [[o for o in truth.objects if o.label == name] for truth in truths]
+    objects = [[o for o in truth.objects if o.class_name == name] for truth in truths]
     boxes = [np.array([o.box for o in listed]) for listed in objects]
     total = sum(not o.difficult for listed in objects for o in listed)
     taken, hits = set(), []

@@ -1,6 +1,6 @@
 """Training data as the job would see it, without Ray."""
 
-from pipeline.formats.sources import find_input, group_sources
+from pipeline.inputs.sources import find_input, group_sources
 from pipeline.training.dataset import Dataset, survey
 
 

@@ -1,1 +1,0 @@
-"""Shards, images, label files, tables and exports. No torch."""

@@ -1,1 +1,0 @@
-"""Label files: their parsers, and the rules that pair them with images."""

@@ -1,0 +1,83 @@
+"""Images stored in a Parquet column, as Hugging Face and img2dataset write them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline import storage
+from pipeline.core.limits import MIB
+from pipeline.storage import Entry
+from pipeline.storage.archives import Archive, Member, blaming_the_shard, check_expansion
+
+_IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp", "bytes", "image_bytes", "content")
+_NAME_COLUMNS = ("key", "path", "file_name", "filename", "name", "image_id", "id")
+
+
+@contextmanager
+def open_parquet(entry: Entry) -> Iterator[Archive]:
+    """Index a Parquet shard, with each row's image as a member."""
+    with storage.open_seekable(entry) as file, blaming_the_shard(entry):
+        rows, archive = ParquetImages(file), Archive(all_images=True)
+        check_expansion(rows.unpacked_bytes, entry)
+        for row, name in enumerate(rows.names()):
+            archive.add(name, Member(rows.mean_size, partial(rows.read, row)))
+        yield archive
+
+
+class ParquetImages:
+    """Streams the images, which must therefore be read in row order."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = pq.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
+        self._column = _image_column(self._file.schema_arrow)
+        layout = self._file.metadata
+        groups = map(layout.row_group, range(layout.num_row_groups))
+        self.unpacked_bytes = sum(group.total_byte_size for group in groups)
+        self.mean_size = self.unpacked_bytes // max(layout.num_rows, 1)
+        self._rows = enumerate(self._values(self._column or ""))
+
+    def read(self, row: int) -> bytes:
+        return next(value for index, value in self._rows if index == row) or b""
+
+    def _values(self, column: str) -> Iterator:
+        top, _, nested = column.partition(".")
+        for batch in self._file.iter_batches(32, columns=[column], use_threads=False):
+            for value in batch[top].to_pylist():
+                yield value[nested] if nested and value else value
+
+    def names(self) -> list[str]:
+        """Each row's own name where it has one that no other row shares, else its number."""
+        if not self._column:
+            return []
+        top = self._column.partition(".")[0]
+        leaves = {self._file.schema.column(i).path for i in range(len(self._file.schema))}
+        names: list[str] = [""] * self._file.metadata.num_rows
+        for column in (f"{top}.path", *_NAME_COLUMNS):
+            if column in leaves and not any(names):
+                names = ["" if value is None else str(value) for value in self._values(column)]
+        if top in ("jpg", "jpeg", "png", "webp"):  # img2dataset names the column for the format
+            names = [name and f"{name}.{top}" for name in names]
+        uses = Counter(names)
+        return [
+            name if name and uses[name] == 1 else f"row-{row}/{name}".rstrip("/")
+            for row, name in enumerate(names)
+        ]
+
+
+def _image_column(schema: pa.Schema) -> str | None:
+    """The path of the column that holds encoded images, if there is one."""
+    found = {}
+    for column in schema:
+        if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
+            found[column.name] = f"{column.name}.bytes"
+        elif column.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
+            found[column.name] = column.name
+    usual = [path for name in _IMAGE_COLUMNS for key, path in found.items() if key.lower() == name]
+    if not usual and len(found) > 1:
+        raise ValueError(f"any of {', '.join(found)} may hold the images; call one `image`")
+    return next(iter(usual or found.values()), None)

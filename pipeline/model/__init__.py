@@ -1,1 +1,0 @@
-"""Networks, the grid, losses, model files and the engines that run them."""

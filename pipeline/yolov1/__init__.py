@@ -1,0 +1,1 @@
+"""The paper: networks, the grid, losses, model files and Darknet import."""

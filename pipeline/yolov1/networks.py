@@ -1,0 +1,110 @@
+"""Every architecture as one plain module: a trunk, then a head that ends in the YOLOv1 grid."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.yolov1 import detr
+from pipeline.yolov1.darknet_layers import LEAKY_SLOPE, build_layers
+from pipeline.yolov1.spec import ModelSpec
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Network(nn.Module):
+    """RGB in 0-1, [N, 3, side, side], to the raw grid [N, S, S, 5B+C]. See `grid.decode`."""
+
+    def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
+        """With `pretrained`, a timm trunk is downloaded rather than left random."""
+        super().__init__()
+        self.spec, self.input_size, self.classes = spec, spec.input_size, spec.classes
+        architecture = spec.architecture
+        if architecture["kind"] == "darknet":
+            self.trunk, self.head = _darknet(spec)
+        elif architecture["kind"] == "timm":
+            self.trunk = timm_trunk(architecture["name"], spec.input_size, pretrained)
+            self.head = _convolutional_head(architecture["channels"], spec)
+        else:
+            normalise, stride = Normalise(IMAGENET_MEAN, IMAGENET_STD), spec.input_size // spec.grid
+            layers = architecture["encoder_layers"]
+            self.trunk = detr.build(normalise, spec.input_size, stride, layers)
+            self.head = _convolutional_head(detr.CHANNELS[stride], spec)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.trunk(images))
+
+    def stages(self) -> list[nn.Module]:
+        """The parts of the trunk that hold weights, from the input on."""
+        last = self.trunk[-1]
+        parts = last.stages() if isinstance(last, TimmFeatures) else list(self.trunk)
+        return [part for part in parts if any(True for _ in part.parameters())]
+
+    def output_layer(self) -> tuple[str, nn.Conv2d | nn.Linear]:
+        """The last layer and its name. Its outputs run cell by cell, 5B+C for each."""
+        layers = self.head.named_modules(prefix="head")
+        return [(name, m) for name, m in layers if isinstance(m, nn.Conv2d | nn.Linear)][-1]
+
+
+class Normalise(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        for name, values in (("mean", mean), ("std", std)):
+            tensor = torch.tensor(values, device="cpu").view(3, 1, 1)
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+class ChannelsLast(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return features.permute(0, 2, 3, 1)
+
+
+class TimmFeatures(nn.Module):
+    """A timm backbone's last feature map, as [N, channels, S, S]."""
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.channels_last = getattr(backbone, "output_fmt", None) == "NHWC"
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.backbone(images)[-1]
+        return features.permute(0, 3, 1, 2) if self.channels_last else features
+
+    def stages(self) -> list[nn.Module]:
+        return list(getattr(self.backbone, "model", self.backbone).children())
+
+
+def timm_trunk(name: str, side: int, pretrained: bool) -> nn.Sequential:
+    import timm
+
+    settings = timm.get_pretrained_cfg(name)
+    size: dict[str, Any] = {"img_size": side} if settings and settings.fixed_input_size else {}
+    backbone = timm.create_model(name, pretrained, features_only=True, out_indices=(-1,), **size)
+    mean, std = (settings.mean, settings.std) if settings else (IMAGENET_MEAN, IMAGENET_STD)
+    return nn.Sequential(Normalise(mean, std), TimmFeatures(backbone))
+
+
+def _convolutional_head(channels: int, spec: ModelSpec) -> nn.Sequential:
+    width = spec.architecture["head_width"]
+    layers: list[nn.Module] = [nn.Dropout2d(spec.architecture["dropout"])]
+    for size in spec.architecture["head_kernels"]:
+        conv = nn.Conv2d(channels, width, size, padding=size // 2, bias=False)
+        layers += [conv, nn.BatchNorm2d(width), nn.LeakyReLU(LEAKY_SLOPE)]
+        channels = width
+    return nn.Sequential(*layers, nn.Conv2d(channels, spec.depth, 1), ChannelsLast())
+
+
+def _darknet(spec: ModelSpec) -> tuple[nn.Sequential, nn.Sequential]:
+    layers = spec.architecture["layers"]
+    blocks = build_layers(layers, spec.input_size)
+    first = next(i for i, layer in enumerate(layers) if layer["type"] in ("local", "connected"))
+    as_grid = nn.Unflatten(1, (spec.grid, spec.grid, spec.depth))
+    return nn.Sequential(*blocks[:first]), nn.Sequential(*blocks[first:], as_grid)

@@ -1,0 +1,56 @@
+"""Greedy per-class non-maximum suppression, for a whole batch, on NumPy arrays or torch tensors."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from pipeline.core import boxes as box
+from pipeline.core.boxes import Array
+from pipeline.core.pictures import Geometry
+from pipeline.core.records import Detections
+
+_PAIRS_AT_ONCE = 1 << 26
+
+
+def suppress(
+    boxes: Any, scores: Any, floor: float, max_iou: float, xp: ModuleType = np
+) -> tuple[Any, Any, Any]:
+    """The (image, box, class) indices that survive, for boxes [N, M, 4] and scores [N, M, C].
+
+    Every class of an image shares its M boxes, so overlaps are computed once. Then, for all images
+    and classes together, a box is dropped if a better box that is itself kept overlaps it.
+    Repeating that until nothing changes gives exactly the greedy result, with no loop over boxes.
+    """
+    candidate = scores >= floor
+    (used,) = xp.where(candidate.any(2).any(0))
+    boxes, scores, candidate = boxes[:, used], scores[:, used], candidate[:, used]
+    overlaps = box.iou(boxes[:, :, None], boxes[:, None]) > max_iou
+    earlier = used[:, None] < used
+
+    images, classes = xp.where(candidate.sum(1) > 1)
+    step = max(1, _PAIRS_AT_ONCE // max(1, len(used) ** 2))
+    for start in range(0, len(images), step):
+        image, label = images[start : start + step], classes[start : start + step]
+        score, allowed = scores[image, :, label], candidate[image, :, label]
+        mine, theirs = score[:, :, None], score[:, None]
+        beats = overlaps[image] & ((mine > theirs) | ((mine == theirs) & earlier))
+        kept = allowed
+        while True:
+            still_kept = allowed & ~(beats & kept[:, :, None]).any(1)
+            if (still_kept == kept).all():
+                break
+            kept = still_kept
+        candidate[image, :, label] = kept
+    image, position, label = xp.where(candidate)
+    return image, used[position], label
+
+
+def to_detections(
+    boxes_norm: Array, scores: Array, classes: Array, geometry: Geometry
+) -> Detections:
+    """One image's survivors in its own pixels. Boxes are clipped only now, as Darknet does."""
+    boxes = (boxes_norm.clip(0, 1) * box.extent(geometry.width, geometry.height)).astype(np.float32)
+    order = np.argsort(-scores, kind="stable")
+    order = order[box.area(boxes[order]) > 0]
+    return Detections(boxes[order], scores[order], classes[order])
