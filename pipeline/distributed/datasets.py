@@ -13,6 +13,7 @@ import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 
 from pipeline.core.errors import LookonceError
+from pipeline.core.progress import SILENT, Progress
 from pipeline.distributed.shipping import DriverEnvironment
 
 _LOGGERS = ("ray.data", "ray.train")
@@ -64,7 +65,9 @@ def results_of(
         executor.shutdown(force=True)
 
 
-def map_on_cluster(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+def map_on_cluster(
+    function: Callable[[Any], Any], items: Sequence[Any], progress: Progress = SILENT
+) -> Iterator[Any]:
     """`map`, in no particular order."""
     environment = DriverEnvironment.capture()
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,13 +13,22 @@ import ray.data
 from pipeline.annotations.named import NamedLabels
 from pipeline.core.errors import LookonceError
 from pipeline.core.progress import SILENT, Progress
-from pipeline.detectors import Model, Precision
-from pipeline.distributed.datasets import dataset_of, pack, results_of, unpack
+from pipeline.detectors import Device, Model, Precision
+from pipeline.distributed import pools
+from pipeline.distributed.cluster import connected
+from pipeline.distributed.datasets import (
+    dataset_of,
+    pack,
+    ray_failures_explained,
+    results_of,
+    unpack,
+)
 from pipeline.distributed.pools import Pool
 from pipeline.distributed.relay import relayed
 from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles, require_shared
 from pipeline.distributed.watchdog import Watchdog
 from pipeline.inputs.slices import Slice
+from pipeline.inputs.sources import UNIT_BYTES
 from pipeline.labelling.labeller import Job, Labeller, Outcome, read_task
 from pipeline.labelling.planning import Task
 
@@ -32,6 +41,40 @@ class Done(NamedTuple):
     part: int | None  # None for all that was left of the task
     parts: int
     outcome: Outcome
+
+
+class Workers:
+    """The actors of one run. `device` and `precision` are settled, and neither is `auto`."""
+
+    def __init__(self, model: Model, pool: Pool, precision: Precision, progress: Progress) -> None:
+        self.device, self.precision, self.most_at_once = pool.device, precision, pool.size
+        self._model, self._pool, self._progress = model, pool, progress
+
+    def label(self, tasks: Sequence[Task], job: Job) -> Iterator[Outcome]:
+        """Each task's or slice's outcome, in no particular order."""
+        return label_on_cluster(tasks, job, self._model, self._pool, self.precision, self._progress)
+
+
+@contextmanager
+def labelling_workers(
+    model: Model,
+    tasks: Sequence[Task],
+    *,
+    device: Device,
+    precision: Precision,
+    workers: int | None,
+    verbose: bool,
+    progress: Progress,
+) -> Iterator[Workers]:
+    """Connect to Ray, and plan a pool that suits `tasks`."""
+    model.pin()
+    with connected(verbose), ray_failures_explained(verbose):
+        capacity = pools.measure_capacity()
+        units = sum(-(-task.size // UNIT_BYTES) for task in tasks)
+        pool = pools.labelling_pool(capacity, device, workers, units)
+        if pool.device == "cuda" and not capacity.gpus:
+            progress.say("No GPU is up yet. Asking the cluster for one, and waiting.")
+        yield Workers(model, pool, model.choose_precision(pool.device, precision), progress)
 
 
 def label_on_cluster(

@@ -14,8 +14,9 @@ from ray.train.torch import TorchTrainer
 
 from pipeline.core.errors import LookonceError, StorageError, UsageError
 from pipeline.core.progress import Progress
+from pipeline.detectors import Device
 from pipeline.distributed.examples import example_stream
-from pipeline.distributed.pools import Pool
+from pipeline.distributed.pools import Pool, measure_capacity, training_pool
 from pipeline.distributed.relay import relayed
 from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles, require_shared
 from pipeline.training import peers
@@ -32,6 +33,11 @@ _KEEP_FREED_MEMORY = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
 }
+
+
+def gather_pool(device: Device, workers: int | None, progress: Progress) -> Pool:
+    """The pool to train on."""
+    return training_pool(measure_capacity(), device, workers)
 
 
 def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:

@@ -101,6 +101,14 @@ class S3Store:
         for _ in threaded_map(lambda named: write(*named), files):
             pass
 
+    def move(self, source: str, destination: str) -> None:
+        """Copy within the server, then delete. One request copies up to 5 GB."""
+        (from_bucket, from_key), (bucket, key) = _split(source), _split(destination)
+        with _explained("move", source):
+            origin = {"Bucket": from_bucket, "Key": from_key}
+            self._client.copy_object(Bucket=bucket, Key=key, CopySource=origin)
+            self._client.delete_object(**origin)
+
     def delete(self, uris: Sequence[str]) -> None:
         for bucket, places in groupby(map(_split, uris), key=lambda place: place[0]):
             keys = [{"Key": key} for _, key in places]
