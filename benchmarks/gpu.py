@@ -23,9 +23,10 @@ from torchvision.ops import batched_nms
 from benchmarks.harness import photos_in, show
 from pipeline.core.records import Sample
 from pipeline.core.threads import threaded_map
-from pipeline.detectors.batched import BatchedDetector
+from pipeline.detectors.batched import BATCH_SIZE, BatchedDetector
 from pipeline.detectors.cuda import CudaDetector
 from pipeline.detectors.graph import detector
+from pipeline.detectors.yolov1 import processing_of
 from pipeline.results.rows import RowSettings, unit_tables
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
@@ -63,12 +64,9 @@ def one_actor(architecture: str, samples: list[Sample], images: int, everyone_re
     """What a labelling actor does, less storage. Returns its seconds."""
     torch.set_num_threads(1)  # as Ray does
     network, floor = seeded(architecture, samples[0])
-    if DEVICE == "cuda":
-        engine = CudaDetector(network.spec, detector(network), "fp16", threads=4)
-    else:
-        engine = BatchedDetector(
-            network.spec, detector(network), "fp32", threads=1, batch_size=UNIT
-        )
+    kind, precision = (CudaDetector, "fp16") if DEVICE == "cuda" else (BatchedDetector, "fp32")
+    graph = detector(network).for_batches(kind.device, precision)
+    engine = kind(processing_of(network.spec), graph, threads=4, batch_size=min(UNIT, BATCH_SIZE))
     settings = RowSettings(
         model="seeded", classes=VOC_CLASSES, min_score=floor, thresholds=None, run=""
     )

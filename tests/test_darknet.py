@@ -14,6 +14,7 @@ from pipeline.core.pictures import EncodedPicture, network_input
 from pipeline.detectors.batched import BatchedDetector
 from pipeline.detectors.catalogue import open_model
 from pipeline.detectors.graph import as_network_input, detector
+from pipeline.detectors.yolov1 import processing_of
 from pipeline.workflows.models import import_darknet
 from pipeline.yolov1.darknet_cfg import parse_cfg
 from pipeline.yolov1.darknet_layers import paper_layers, tiny_layers
@@ -145,9 +146,8 @@ def test_imported_models_run_on_every_engine(detect, tmp_path):
     for precision in ("fp32", "bf16", "int8"):
         detect(tmp_path / "in/0.jpg", tmp_path / precision, model=model.path, precision=precision)
         best[precision] = table(tmp_path / precision, "detections").score.max()
-    batched = BatchedDetector(
-        model.spec, detector(pipeline.load_model(model.path)), "fp32", 1, batch_size=2
-    )
+    graph = detector(pipeline.load_model(model.path))
+    batched = BatchedDetector(processing_of(model.spec), graph, 1, batch_size=2)
     best["batched"] = next(
         batched.predict([EncodedPicture(views["0.jpg"])], 0.2)
     ).detections.scores.max()

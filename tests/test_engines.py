@@ -18,6 +18,7 @@ from pipeline.detectors.cpu import CpuDetector
 from pipeline.detectors.cuda import CudaDetector
 from pipeline.detectors.fusion import FusedConvolution, fuse_activations
 from pipeline.detectors.graph import TorchRunner, detector, feature_extractor
+from pipeline.detectors.yolov1 import processing_of
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
 from tests.support.models import colour_network
@@ -43,9 +44,12 @@ OTHERS = [
 def batched(request):
     device, precision = request.param.split("-")
     kind = CudaDetector if device == "cuda" else BatchedDetector
-    return lambda network, size=4: kind(
-        network.spec, detector(network), precision, 2, batch_size=size
-    )
+
+    def engine(network, size=4):
+        graph = detector(network).for_batches(kind.device, precision)
+        return kind(processing_of(network.spec), graph, 2, batch_size=size)
+
+    return engine
 
 
 def pictures(files):
@@ -53,7 +57,7 @@ def pictures(files):
 
 
 def reference(network):
-    return CpuDetector(network.spec, TorchRunner(detector(network), "fp32"), 1)
+    return CpuDetector(processing_of(network.spec), TorchRunner(detector(network), "fp32"), 1)
 
 
 def assert_agree(results, expected):

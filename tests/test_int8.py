@@ -5,8 +5,8 @@ import skimage.data
 import torch
 from torch.nn import functional
 
+from pipeline.detectors.engine import engine_settings
 from pipeline.detectors.graph import detector
-from pipeline.detectors.int8 import SETTINGS
 from pipeline.detectors.quantise import calibration_of, observe, quantise
 from pipeline.detectors.quiet_openvino import openvino
 from pipeline.detectors.rounding import round_weights
@@ -18,7 +18,9 @@ def test_every_calibrated_layer_runs_on_integers():
     network, _ = new_network(TrainSettings(input_size=64, pretrained=False), "tuned", ("a",))
     graph = detector(network)
     calibration = calibration_of(observe(graph, [skimage.data.astronaut()[::8, ::8].copy()]))
-    compiled = openvino.Core().compile_model(quantise(graph, calibration), "CPU", SETTINGS)
+    compiled = openvino.Core().compile_model(
+        quantise(graph, calibration), "CPU", engine_settings("int8")
+    )
     on_integers = [
         node
         for node in compiled.get_runtime_model().get_ordered_ops()

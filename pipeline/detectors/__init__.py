@@ -1,6 +1,8 @@
 """Detectors: pictures in, detections out. Also the CPU and CUDA runners that they share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, runtime_checkable
 
 from pipeline.core.errors import ImageError
@@ -20,6 +22,19 @@ class Detector(Protocol):
         self, pictures: Sequence[Picture], floor: float
     ) -> Iterator[Prediction | ImageError]:
         """A result per picture, in order, down to score `floor`. Threads may call this at once."""
+
+
+@dataclass(frozen=True)
+class Portable:
+    """What a registry keeps of a model, so that `open_model` can open it again anywhere.
+
+    A lone file is opened by its path, and several by their folder's.
+    """
+
+    files: Mapping[str, Path]  # by the name that each gets in that folder
+    find: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    tile: int | None = None
 
 
 @runtime_checkable
@@ -52,6 +67,9 @@ class Model(Protocol):
 
         The driver calls this once and ships those files, so a run never sees a file replaced.
         """
+
+    def portable(self) -> Portable:
+        """The pinned files and the options that make this model."""
 
     def open(self, device: Device, precision: Precision, threads: int) -> Detector:
         """Load the pinned files from this machine's cache."""

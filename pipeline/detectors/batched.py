@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,13 +18,12 @@ from pipeline.core.errors import ImageError, LookonceError, UsageError
 from pipeline.core.pictures import Picture
 from pipeline.core.records import Prediction
 from pipeline.core.threads import chunks
-from pipeline.detectors.cpu import NOT_FINITE
 from pipeline.detectors.device_images import load_batch
-from pipeline.detectors.graph import Graph
-from pipeline.yolov1 import nms
-from pipeline.yolov1.spec import ModelSpec
+from pipeline.detectors.processing import NOT_FINITE, Processing
 
 BATCH_SIZE = 64
+#: Pixels [N, height, width, 3] as float32 in 0-255, to outputs that each have N rows.
+BatchNetwork = Callable[[Tensor], Sequence[Tensor]]
 
 
 class BatchedDetector:
@@ -35,24 +33,21 @@ class BatchedDetector:
 
     def __init__(
         self,
-        spec: ModelSpec,
-        graph: Graph,
-        precision: str,
+        processing: Processing,
+        network: BatchNetwork,
         threads: int,
         batch_size: int = BATCH_SIZE,
     ) -> None:
-        self._spec, self._graph = spec, self.optimise(graph, precision)
-        self._input, self._network = self._compile_largest_that_fits(batch_size)
+        """`network` is already on the device, at its precision."""
+        self._processing, self._network = processing, network
+        self._input, self._run = self._compile_largest_that_fits(batch_size)
         self.batch_size = len(self._input)
         self._network_lock = threading.Lock()
         self._pool = ThreadPoolExecutor(threads)
 
-    def optimise(self, graph: Graph, precision: str) -> Graph:
-        return graph.optimised(self.device, precision)
-
     def compile(self, pixels: Tensor) -> Callable[[], Sequence[Tensor]]:
         """A function that runs the network on whatever `pixels` then holds."""
-        return lambda: self._graph(pixels)
+        return lambda: self._network(pixels)
 
     @contextmanager
     def own_stream(self) -> Iterator[None]:
@@ -74,10 +69,9 @@ class BatchedDetector:
     def _compile_largest_that_fits(
         self, size: int
     ) -> tuple[Tensor, Callable[[], Sequence[Tensor]]]:
-        side = self._spec.input_size
         while size:
             with suppress(torch.OutOfMemoryError):
-                pixels = torch.zeros(size, side, side, 3, device=self.device)
+                pixels = torch.zeros(size, *self._processing.input_shape, 3, device=self.device)
                 return pixels, self.compile(pixels)
             size //= 2
         raise UsageError(
@@ -96,19 +90,15 @@ class BatchedDetector:
 
     @torch.inference_mode()
     def _predict(self, pictures: list[Picture], floor: float) -> list[Prediction | ImageError]:
-        geometries, errors, order, pixels = load_batch(pictures, self._spec, self.device)
+        geometries, errors, order, pixels = load_batch(pictures, self._processing, self.device)
         with self.turn_at_network():
             self._input[: len(order)] = pixels
-            boxes, scores = (output[: len(order)].clone() for output in self._network())
-        if not (boxes.isfinite().all() & scores.isfinite().all()):
+            outputs = [output[: len(order)].clone() for output in self._run()]
+        if not torch.stack([output.isfinite().all() for output in outputs]).all():
             raise LookonceError(NOT_FINITE)
 
-        row, kept, label = nms.suppress(boxes, scores, floor, self._spec.nms_iou, torch)
-        columns = row, boxes[row, kept], scores[row, kept, label], label
-        rows, all_boxes, all_scores, labels = (column.cpu().numpy() for column in columns)
-        edges = np.searchsorted(rows, np.arange(len(order) + 1)).tolist()
+        found = self._processing.finish_batch(outputs, [geometries[n] for n in order], floor)
         results: dict[int, Prediction | ImageError] = dict(errors)
-        for n, own in zip(order, map(slice, edges, edges[1:]), strict=True):
-            found = nms.to_detections(all_boxes[own], all_scores[own], labels[own], geometries[n])
-            results[n] = Prediction(geometries[n], found)
+        for n, detections in zip(order, found, strict=True):
+            results[n] = Prediction(geometries[n], detections)
         return [results[n] for n in range(len(pictures))]

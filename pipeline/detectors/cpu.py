@@ -12,20 +12,21 @@ import numpy as np
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import ImageError, LookonceError
-from pipeline.core.pictures import Geometry, Picture, network_input
+from pipeline.core.pictures import Geometry, Picture
 from pipeline.core.records import Detections, Prediction
-from pipeline.yolov1.nms import suppress, to_detections
+from pipeline.detectors.processing import NOT_FINITE, Processing
+from pipeline.detectors.yolov1 import processing_of
 from pipeline.yolov1.spec import ModelSpec
 
-#: Pixels [1, side, side, 3] to a graph's outputs. Threads call it at once.
+#: Pixels [1, height, width, 3] to a graph's outputs. Threads call it at once.
 Runner = Callable[[Array], Sequence[Array]]
-
-NOT_FINITE = "The network's output is not finite at this precision. Use --precision fp32."
 
 
 class CpuDetector:
-    def __init__(self, spec: ModelSpec, run: Runner, threads: int) -> None:
-        self._spec, self._run = spec, run
+    def __init__(self, processing: Processing | ModelSpec, run: Runner, threads: int) -> None:
+        if isinstance(processing, ModelSpec):
+            processing = processing_of(processing)
+        self._processing, self._run = processing, run
         self._pool = ThreadPoolExecutor(threads)
 
     def predict(
@@ -35,18 +36,22 @@ class CpuDetector:
 
     def _predict_one(self, picture: Picture, floor: float) -> Prediction | ImageError:
         try:
-            pixels, geometry = network_input(picture, self._spec.input_size, self._spec.resize)
+            pixels, geometry = self._processing.prepare(picture)
         except ImageError as error:
             return error
-        boxes, scores = self._run(pixels[None])
-        return Prediction(geometry, detections_of(boxes[0], scores[0], geometry, floor, self._spec))
+        outputs = [output[0] for output in self._run(pixels[None])]
+        require_finite(outputs)
+        return Prediction(geometry, self._processing.finish(outputs, geometry, floor))
+
+
+def require_finite(outputs: Sequence[Array]) -> None:
+    if not all(np.isfinite(output).all() for output in outputs):
+        raise LookonceError(NOT_FINITE)
 
 
 def detections_of(
     boxes: Array, scores: Array, geometry: Geometry, floor: float, spec: ModelSpec
 ) -> Detections:
     """One image's decoded grid, boxes [M, 4] and scores [M, C], as its final detections."""
-    if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
-        raise LookonceError(NOT_FINITE)
-    _, kept, classes = suppress(boxes[None], scores[None], floor, spec.nms_iou)
-    return to_detections(boxes[kept], scores[kept, classes], classes, geometry)
+    require_finite([boxes, scores])
+    return processing_of(spec).finish([boxes, scores], geometry, floor)

@@ -5,15 +5,23 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from pipeline.core.errors import UsageError
-from pipeline.detectors.batched import BATCH_SIZE, BatchedDetector
-from pipeline.detectors.fusion import fuse_activations
-from pipeline.detectors.graph import Graph
-from pipeline.yolov1.spec import ModelSpec
+from pipeline.detectors.batched import BATCH_SIZE, BatchedDetector, BatchNetwork
+from pipeline.detectors.processing import Processing
 
 _WARM_UP_RUNS = 3
+
+
+def cuda_device() -> torch.device:
+    """The GPU to put a network on, or an error that says why there is none."""
+    if not torch.cuda.is_available():
+        raise UsageError(
+            "This machine was asked for a GPU that torch cannot use. "
+            "Install a CUDA build of torch and its driver, or use --device cpu."
+        )
+    return torch.device("cuda")
 
 
 class CudaDetector(BatchedDetector):
@@ -21,46 +29,42 @@ class CudaDetector(BatchedDetector):
 
     def __init__(
         self,
-        spec: ModelSpec,
-        graph: Graph,
-        precision: str,
+        processing: Processing,
+        network: BatchNetwork,
         threads: int,
         batch_size: int = BATCH_SIZE,
+        *,
+        record: bool = True,
     ) -> None:
-        if not torch.cuda.is_available():
-            raise UsageError(
-                "Ray gave a worker a GPU that torch cannot use. "
-                "Install a CUDA build of torch and its driver there, or use --device cpu."
-            )
+        """Pass `record=False` for a network that a CUDA graph cannot hold: one that copies to or
+        from the host, or runs outside torch."""
+        self._record = record
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # or fp32 would be no reference
-        super().__init__(spec, graph, precision, threads, batch_size)
+        super().__init__(processing, network, threads, batch_size)
         self._network_is_free = torch.cuda.Event()
         self._network_is_free.record()
         self._idle_streams: SimpleQueue[torch.cuda.Stream] = SimpleQueue()
         for _ in range(threads):
             self._idle_streams.put(torch.cuda.Stream())
 
-    def optimise(self, graph: Graph, precision: str) -> Graph:
-        graph = super().optimise(graph, precision)
-        if isinstance(graph.trunk, fx.GraphModule):
-            fuse_activations(graph.trunk)
-        return graph
-
     def compile(self, pixels: Tensor) -> Callable[[], Sequence[Tensor]]:
         """Record the network and the decoding as one CUDA graph, which then costs one launch."""
         torch.cuda.empty_cache()
+        if not self._record:
+            self._network(pixels)  # shows now whether a batch of this size fits
+            return super().compile(pixels)
         # cuDNN picks its kernels in the first runs, which cannot be done while recording.
         warm_up = torch.cuda.Stream()
         warm_up.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(warm_up):
             for _ in range(_WARM_UP_RUNS):
-                self._graph(pixels)
+                self._network(pixels)
         torch.cuda.current_stream().wait_stream(warm_up)
 
         recording = torch.cuda.CUDAGraph()
         with torch.cuda.graph(recording):
-            outputs = self._graph(pixels)
+            outputs = self._network(pixels)
 
         def replay() -> Sequence[Tensor]:
             recording.replay()

@@ -1,6 +1,5 @@
 """From a batch of image files to the network's input, with the device decoding what it can."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import ImageError
-from pipeline.core.pictures import Geometry, Picture, network_input, open_image
+from pipeline.core.pictures import Geometry, Picture, open_image
 from pipeline.core.threads import chunks
-from pipeline.yolov1.spec import ModelSpec
+from pipeline.detectors.processing import Processing
 
 _MAX_DEVICE_PIXELS = 26_000_000  # a batch is decoded at full size, and must fit
 _PIXELS_PER_RESIZE = 50_000_000
@@ -31,8 +29,6 @@ _UPRIGHT = {
     8: (True, [1]),
 }
 
-warnings.filterwarnings("ignore", message="The (image decoding and encoding|given buffer is not)")
-
 
 class Loaded(NamedTuple):
     """Files are known by their position in the batch."""
@@ -40,11 +36,11 @@ class Loaded(NamedTuple):
     geometries: dict[int, Geometry]
     errors: dict[int, ImageError]
     order: list[int]  # the file that each row of `pixels` shows
-    pixels: Tensor  # [N, side, side, 3] in 0-255
+    pixels: Tensor  # [N, height, width, 3] in 0-255
 
 
-def load_batch(pictures: Sequence[Picture], spec: ModelSpec, device: torch.device) -> Loaded:
-    files = [picture.encoded or b"" for picture in pictures]
+def load_batch(pictures: Sequence[Picture], processing: Processing, device: torch.device) -> Loaded:
+    files = [(processing.prepares_on_device and picture.encoded) or b"" for picture in pictures]
     geometries = {
         n: geometry for n, data in enumerate(files) if (geometry := _geometry_if_plain_jpeg(data))
     }
@@ -53,18 +49,17 @@ def load_batch(pictures: Sequence[Picture], spec: ModelSpec, device: torch.devic
     errors: dict[int, ImageError] = {}
     for n in sorted(set(range(len(files))) - on_device.keys()):
         try:
-            on_cpu[n], geometries[n] = network_input(pictures[n], spec.input_size, spec.resize)
+            on_cpu[n], geometries[n] = processing.prepare(pictures[n])
         except ImageError as error:
             errors[n] = error
 
     order = list(on_cpu)
-    side = spec.input_size
-    pixels = torch.empty(len(files) - len(errors), side, side, 3, device=device)
+    pixels = torch.empty(len(files) - len(errors), *processing.input_shape, 3, device=device)
     if on_cpu:
         pixels[: len(order)] = torch.from_numpy(np.stack(list(on_cpu.values()))).to(device)
     for group in _by_size({n: geometries[n] for n in on_device}):
         images = torch.stack([_upright(on_device[n], geometries[n]) for n in group])
-        pixels[len(order) : len(order) + len(group)] = _stretch(images, spec)
+        pixels[len(order) : len(order) + len(group)] = processing.prepare_batch(images)
         order += group
     return Loaded(geometries, errors, order, pixels)
 
@@ -95,7 +90,7 @@ def _decode_jpegs(files: dict[int, bytes], device: torch.device) -> dict[int, Te
     """
     if not files:
         return {}
-    encoded = [torch.frombuffer(data, dtype=torch.uint8) for data in files.values()]
+    encoded = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files.values()]
     try:
         return dict(zip(files, decode_jpeg(encoded, ImageReadMode.RGB, device), strict=True))
     except torch.OutOfMemoryError:
@@ -121,14 +116,3 @@ def _upright(image: Tensor, geometry: Geometry) -> Tensor:
     swap, reverse = _UPRIGHT[geometry.orientation]
     image = image.transpose(1, 2) if swap else image
     return image.flip(reverse) if reverse else image
-
-
-def _stretch(images: Tensor, spec: ModelSpec) -> Tensor:
-    darknet = spec.resize == "darknet"
-    return functional.interpolate(
-        images.float(),
-        (spec.input_size, spec.input_size),
-        mode="bilinear",
-        align_corners=darknet,
-        antialias=not darknet,
-    ).permute(0, 2, 3, 1)

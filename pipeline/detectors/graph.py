@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
 from torch.fx.proxy import TraceError
 
 from pipeline.core.boxes import Array
+from pipeline.detectors.fusion import fuse_activations
 from pipeline.yolov1.grid import decode
 from pipeline.yolov1.networks import Network
 from pipeline.yolov1.spec import ModelSpec
@@ -41,6 +42,13 @@ class Graph(nn.Module):
         graph.dtype = DTYPES[precision]
         graph.to(device, graph.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return graph.eval()
+
+    def for_batches(self, device: torch.device, precision: str) -> "Graph":
+        """`optimised`, and on a GPU with each convolution's ReLU and shortcut fused into it."""
+        graph = self.optimised(device, precision)
+        if device.type == "cuda" and isinstance(graph.trunk, fx.GraphModule):
+            fuse_activations(graph.trunk)
+        return graph
 
 
 def detector(network: Network) -> Graph:

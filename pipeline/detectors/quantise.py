@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -106,10 +105,5 @@ def _finish_layer(layer: Any) -> None:
     layer.input(1).replace_source_output(restored.output(0))
 
 
-def save_int8_detector(model: ModelFile, path: Path) -> None:
-    from pipeline.detectors.int8 import SETTINGS
-    from pipeline.detectors.quiet_openvino import openvino
-
-    graph = quantise(detector(load_network(model)), model.card.calibration)
-    compiled = openvino.Core().compile_model(graph, "CPU", SETTINGS)
-    path.write_bytes(compiled.export_model().getbuffer())
+def int8_detector(model: ModelFile) -> Any:
+    return quantise(detector(load_network(model)), model.card.calibration)

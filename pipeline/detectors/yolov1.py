@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from pipeline.core.errors import UsageError
-from pipeline.detectors import Detector, Device, Precision
+from pipeline.detectors import INT8_GRAPH_VERSION, Detector, Device, Portable, Precision
+from pipeline.detectors.engine import OpenVinoRunner, compiled_graph
+from pipeline.detectors.precisions import choose_precision
+from pipeline.detectors.processing import Stretched
+from pipeline.storage.registry import MODEL_FILE
 from pipeline.yolov1.files import ModelFile
+from pipeline.yolov1.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -33,39 +38,52 @@ class YoloV1Model:
 
     def choose_precision(self, device: Device, precision: Precision) -> Precision:
         card = self.file.card
-        if precision == "auto":
-            return "fp16" if device == "cuda" else "int8" if card.int8_is_safe else "fp32"
-        if precision == "int8" and device == "cuda":
-            raise UsageError("int8 runs on CPUs only. Add --device cpu, or use --precision fp16.")
-        if precision == "fp16" and device == "cpu":
-            raise UsageError("fp16 runs on GPUs only. On CPUs use --precision int8, bf16 or fp32.")
-        if precision == "int8" and not card.calibration:
-            raise UsageError(
-                f"{self.id} has no int8 calibration. Use --precision fp32, "
-                "or import it again with --calibrate IMAGES."
-            )
-        return precision
+        no_int8 = (
+            f"{self.id} has no int8 calibration. Use --precision fp32, "
+            "or import it again with --calibrate IMAGES."
+        )
+        return choose_precision(
+            device,
+            precision,
+            int8_is_safe=card.int8_is_safe,
+            no_int8=None if card.calibration else no_int8,
+        )
 
     def pin(self) -> Sequence[str]:
         return self.file.pin()
+
+    def portable(self) -> Portable:
+        self.pin()
+        return Portable({MODEL_FILE: self.file.in_cache().path})
 
     def open(self, device: Device, precision: Precision, threads: int) -> Detector:
         """Import only what this precision needs: int8 never loads torch once it is compiled."""
         from pipeline.detectors.cpu import CpuDetector
 
         file = self.file.in_cache()
+        processing = processing_of(file.spec)
         if precision == "int8":
-            from pipeline.detectors.int8 import Int8Runner, compiled_detector
-
-            return CpuDetector(file.spec, Int8Runner(compiled_detector(file), threads), threads)
+            return CpuDetector(
+                processing, OpenVinoRunner(compiled_detector(file), threads), threads
+            )
 
         from pipeline.detectors.graph import TorchRunner, detector
         from pipeline.yolov1.weights import load_network
 
         graph = detector(load_network(file))
         if device == "cpu":
-            return CpuDetector(file.spec, TorchRunner(graph, precision), threads)
+            return CpuDetector(processing, TorchRunner(graph, precision), threads)
 
-        from pipeline.detectors.cuda import CudaDetector
+        from pipeline.detectors.cuda import CudaDetector, cuda_device
 
-        return CudaDetector(file.spec, graph, precision, threads)
+        return CudaDetector(processing, graph.for_batches(cuda_device(), precision), threads)
+
+
+def processing_of(spec: ModelSpec) -> Stretched:
+    return Stretched(spec.input_size, spec.resize, spec.nms_iou)
+
+
+def compiled_detector(file: ModelFile) -> Path:
+    """The model in int8, compiled for this machine."""
+    key = file.content, file.card.calibration, INT8_GRAPH_VERSION
+    return compiled_graph(key, "pipeline.detectors.quantise:int8_detector", file)

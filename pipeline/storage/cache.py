@@ -1,12 +1,14 @@
 """This machine's cache of things that can be made again: models, engines and features."""
 
+import hashlib
 import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline.core.errors import StorageError
+from pipeline.core.errors import StorageError, UsageError
 
 
 def cache_folder(kind: str) -> Path:
@@ -32,3 +34,24 @@ def cached(kind: str, name: str, make: Callable[[Path], object]) -> Path:
             "Set LOOKONCE_CACHE to a writable folder with free space."
         ) from error
     return path
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def pinned_path(sha256: str, suffix: str) -> Path:
+    """Where `pin_file` puts a file, on this machine or on a worker that it was shipped to."""
+    return cache_folder("models") / f"{sha256[:24]}{suffix}"
+
+
+def pin_file(source: Path, sha256: str, suffix: str) -> Path:
+    """A copy of `source` in the `models` folder, so that a run never sees the file replaced."""
+
+    def copy(destination: Path) -> None:
+        shutil.copyfile(source, destination)
+        if file_hash(destination) != sha256:
+            raise UsageError(f"{source} changed while it was being read. Run again.")
+
+    return cached("models", pinned_path(sha256, suffix).name, copy)

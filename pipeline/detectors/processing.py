@@ -1,0 +1,105 @@
+"""What happens on either side of a network. The CPU and batched runners both work from this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from pipeline.core.boxes import Array
+from pipeline.core.pictures import Geometry, Picture, ResizeRule, network_input
+from pipeline.core.records import Detections
+from pipeline.yolov1.nms import suppress, to_detections
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+NOT_FINITE = "The network's output is not finite at this precision. Use --precision fp32."
+
+
+class Processing(Protocol):
+    """Subclass it, and give at least `input_shape`, `prepare` and `finish`."""
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        """The height and width of a batch. On the CPU runner, `prepare` may give any shape."""
+
+    def prepare(self, picture: Picture) -> tuple[Array, Geometry]:
+        """The network's input, [height, width, 3] in 0-255, and the picture's own geometry."""
+
+    def finish(self, outputs: Sequence[Array], geometry: Geometry, floor: float) -> Detections:
+        """One picture's detections, from the network's outputs without their batch axis."""
+
+    @property
+    def prepares_on_device(self) -> bool:
+        """Whether `prepare_batch` is given, so that a GPU can decode JPEGs itself."""
+        return False
+
+    def prepare_batch(self, images: "Tensor") -> "Tensor":
+        """`prepare` for upright uint8 images of one size, [N, 3, H, W], on their device."""
+        raise NotImplementedError
+
+    def finish_batch(
+        self, outputs: Sequence["Tensor"], geometries: Sequence[Geometry], floor: float
+    ) -> list[Detections]:
+        """`finish` for a batch. Override it to do the work on the device."""
+        arrays = [(o.float() if o.is_floating_point() else o).cpu().numpy() for o in outputs]
+        return [
+            self.finish([array[n] for array in arrays], geometry, floor)
+            for n, geometry in enumerate(geometries)
+        ]
+
+
+@dataclass(frozen=True)
+class Stretched(Processing):
+    """Pictures are stretched to a square. The network gives xyxy boxes in 0-1 and class scores.
+
+    Its outputs are [N, M, 4] and [N, M, C]. Suppression is quadratic in the boxes above the floor.
+    """
+
+    side: int
+    resize: ResizeRule = "bilinear"
+    nms_iou: float = 0.5
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        return self.side, self.side
+
+    @property
+    def prepares_on_device(self) -> bool:
+        return True
+
+    def prepare(self, picture: Picture) -> tuple[Array, Geometry]:
+        return network_input(picture, self.side, self.resize)
+
+    def prepare_batch(self, images: "Tensor") -> "Tensor":
+        from torch.nn.functional import interpolate
+
+        darknet = self.resize == "darknet"
+        return interpolate(
+            images.float(),
+            self.input_shape,
+            mode="bilinear",
+            align_corners=darknet,
+            antialias=not darknet,
+        ).permute(0, 2, 3, 1)
+
+    def finish(self, outputs: Sequence[Array], geometry: Geometry, floor: float) -> Detections:
+        boxes, scores = outputs
+        _, kept, classes = suppress(boxes[None], scores[None], floor, self.nms_iou)
+        return to_detections(boxes[kept], scores[kept, classes], classes, geometry)
+
+    def finish_batch(
+        self, outputs: Sequence["Tensor"], geometries: Sequence[Geometry], floor: float
+    ) -> list[Detections]:
+        import torch
+
+        boxes, scores = outputs
+        row, kept, label = suppress(boxes, scores, floor, self.nms_iou, torch)
+        columns = row, boxes[row, kept], scores[row, kept, label], label
+        rows, all_boxes, all_scores, classes = (column.cpu().numpy() for column in columns)
+        edges = np.searchsorted(rows, np.arange(len(geometries) + 1)).tolist()
+        return [
+            to_detections(all_boxes[own], all_scores[own], classes[own], geometry)
+            for own, geometry in zip(map(slice, edges, edges[1:]), geometries, strict=True)
+        ]
