@@ -26,7 +26,7 @@ from pipeline.core.threads import threaded_map
 from pipeline.detectors.batched import BATCH_SIZE, BatchedDetector
 from pipeline.detectors.cuda import CudaDetector
 from pipeline.detectors.graph import detector
-from pipeline.detectors.yolov1 import processing_of
+from pipeline.detectors.processing import processing_of
 from pipeline.results.rows import RowSettings, unit_tables
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings

@@ -14,7 +14,7 @@ from pipeline.core.pictures import EncodedPicture, network_input
 from pipeline.detectors.batched import BatchedDetector
 from pipeline.detectors.catalogue import open_model
 from pipeline.detectors.graph import as_network_input, detector
-from pipeline.detectors.yolov1 import processing_of
+from pipeline.detectors.processing import processing_of
 from pipeline.workflows.models import import_darknet
 from pipeline.yolov1.darknet_cfg import parse_cfg
 from pipeline.yolov1.darknet_layers import paper_layers, tiny_layers

@@ -18,7 +18,7 @@ from pipeline.detectors.cpu import CpuDetector
 from pipeline.detectors.cuda import CudaDetector
 from pipeline.detectors.fusion import FusedConvolution, fuse_activations
 from pipeline.detectors.graph import TorchRunner, detector, feature_extractor
-from pipeline.detectors.yolov1 import processing_of
+from pipeline.detectors.processing import processing_of
 from pipeline.training.initial import new_network
 from pipeline.training.settings import TrainSettings
 from tests.support.models import colour_network

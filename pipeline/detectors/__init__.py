@@ -32,6 +32,7 @@ class Portable:
     """
 
     files: Mapping[str, Path]  # by the name that each gets in that folder
+    name: str | None = None  # in place of files, for a model that is built in
     find: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
     tile: int | None = None

@@ -14,8 +14,7 @@ from pipeline.core.boxes import Array
 from pipeline.core.errors import ImageError, LookonceError
 from pipeline.core.pictures import Geometry, Picture
 from pipeline.core.records import Detections, Prediction
-from pipeline.detectors.processing import NOT_FINITE, Processing
-from pipeline.detectors.yolov1 import processing_of
+from pipeline.detectors.processing import NOT_FINITE, Processing, processing_of
 from pipeline.yolov1.spec import ModelSpec
 
 #: Pixels [1, height, width, 3] to a graph's outputs. Threads call it at once.

@@ -10,6 +10,7 @@ from pipeline.core.boxes import Array
 from pipeline.core.pictures import Geometry, Picture, ResizeRule, network_input
 from pipeline.core.records import Detections
 from pipeline.yolov1.nms import suppress, to_detections
+from pipeline.yolov1.spec import ModelSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -103,3 +104,8 @@ class Stretched(Processing):
             to_detections(all_boxes[own], all_scores[own], classes[own], geometry)
             for own, geometry in zip(map(slice, edges, edges[1:]), geometries, strict=True)
         ]
+
+
+def processing_of(spec: ModelSpec) -> Stretched:
+    """A YOLOv1's."""
+    return Stretched(spec.input_size, spec.resize, spec.nms_iou)

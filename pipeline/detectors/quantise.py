@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.core.boxes import Array
-from pipeline.detectors.graph import Graph, detector
+from pipeline.detectors.graph import PixelGraph, detector
 from pipeline.detectors.rounding import round_weights
 from pipeline.yolov1.files import ModelFile
 from pipeline.yolov1.weights import load_network
@@ -25,8 +25,11 @@ Ranges = dict[str, list[float]]
 _LARGE_MATRIX = 4_000_000  # but for DETR's, smaller linear layers lose more than they save
 
 
-def observe(graph: Graph, images: Iterable[Array]) -> list[Ranges]:
-    """For each image, the least and greatest input of each layer that is worth quantising."""
+def observe(graph: PixelGraph, images: Iterable[Array], also: Sequence[str] = ()) -> list[Ranges]:
+    """For each image, the least and greatest input of each layer that is worth quantising.
+
+    `also` names further layers.
+    """
     seen: list[Ranges] = []
 
     def record(name: str, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -34,7 +37,10 @@ def observe(graph: Graph, images: Iterable[Array]) -> list[Ranges]:
 
     device = next(graph.parameters()).device
     with ExitStack() as hooks, torch.no_grad():
-        for name, layer in _worth_quantising(graph):
+        for name, layer in [
+            *_worth_quantising(graph),
+            *((n, graph.get_submodule(n)) for n in also),
+        ]:
             hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
         for pixels in images:
             seen.append({})
@@ -47,11 +53,11 @@ def calibration_of(seen: Sequence[Ranges]) -> Ranges:
     return {name: np.mean(sorted(image[name] for image in seen), 0).tolist() for name in seen[0]}
 
 
-def _worth_quantising(graph: Graph) -> Iterator[tuple[str, nn.Module]]:
+def _worth_quantising(graph: PixelGraph) -> Iterator[tuple[str, nn.Module]]:
     layers = [(n, m) for n, m in graph.named_modules() if isinstance(m, nn.Conv2d | nn.Linear)]
     for name, layer in layers[: None if graph.head is None else -1]:  # the last gives coordinates
         if isinstance(layer, nn.Linear):
-            worth_it = layer.weight.numel() > _LARGE_MATRIX or ".self_attn." in name
+            worth_it = layer.weight.numel() > _LARGE_MATRIX or name.startswith("trunk.encoder.")
         elif layer is layers[0][1]:
             worth_it = layer.kernel_size == (7, 7)  # smaller first layers are little work
         else:
@@ -61,7 +67,7 @@ def _worth_quantising(graph: Graph) -> Iterator[tuple[str, nn.Module]]:
             yield name, layer
 
 
-def quantise(graph: Graph, calibration: Ranges) -> Any:
+def quantise(graph: PixelGraph, calibration: Ranges) -> Any:
     """The graph as an OpenVINO model for one image: 8-bit inputs, and 8-bit weights per channel."""
     from pipeline.detectors.quiet_openvino import openvino
 
@@ -72,8 +78,8 @@ def quantise(graph: Graph, calibration: Ranges) -> Any:
             inputs[0], step, min(round(-low / step), 255), 0, 255
         )
 
-    side = graph.spec.input_size
-    dtype = torch.uint8 if graph.spec.resize == "bilinear" else torch.float32
+    side = graph.processing.side
+    dtype = torch.uint8 if graph.processing.resize == "bilinear" else torch.float32
     example = torch.zeros(1, side, side, 3, dtype=dtype)
     with ExitStack() as hooks, warnings.catch_warnings(action="ignore"), torch.no_grad():
         for name, (low, high) in calibration.items():

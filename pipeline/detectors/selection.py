@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 
 import numpy as np
 
+from pipeline.core.classes import require_class
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import ImageError, UsageError
-from pipeline.core.names import class_key, first_few
 from pipeline.core.pictures import Picture
 from pipeline.core.records import Detections, Prediction
 from pipeline.detectors import Detector, Device, Model, Portable, Precision
@@ -18,22 +17,19 @@ from pipeline.detectors.wrapper import ModelWrapper
 def keep_classes(model: Model, names: str | Sequence[str]) -> Model:
     """`model` with only these classes, in its own order and spelling."""
     listed = names.split(",") if isinstance(names, str) else names
-    wanted = {_class_called(name.strip(), model) for name in listed if name.strip()}
+    wanted = {
+        require_class(name.strip(), model.classes, model.id) for name in listed if name.strip()
+    }
     if not wanted:
         raise UsageError("--classes is empty. Name some classes, or leave it out to keep them all.")
     kept = tuple(name for name in model.classes if name in wanted)
-    return model if kept == model.classes else SomeClasses(model, kept)
+    whole = unselected(model)
+    return whole if kept == whole.classes else SomeClasses(whole, kept)
 
 
-def _class_called(name: str, model: Model) -> str:
-    by_key = {class_key(known): known for known in model.classes}
-    if class_key(name) in by_key:
-        return by_key[class_key(name)]
-    near = [by_key[key] for key in get_close_matches(class_key(name), by_key)]
-    hint = (
-        f"Did you mean {' or '.join(near)}?" if near else f"It has {first_few(model.classes, 20)}."
-    )
-    raise UsageError(f"{model.id} has no class {name!r}. {hint}")
+def unselected(model: Model) -> Model:
+    """The model as it was before `keep_classes`. Its thresholds hold for any of its classes."""
+    return model.model if isinstance(model, SomeClasses) else model
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.detectors import INT8_GRAPH_VERSION, Detector, Device, Portable, Precision
+from pipeline.detectors.cpu import CpuDetector
 from pipeline.detectors.engine import OpenVinoRunner, compiled_graph
 from pipeline.detectors.precisions import choose_precision
-from pipeline.detectors.processing import Stretched
+from pipeline.detectors.processing import processing_of
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.yolov1.files import ModelFile
-from pipeline.yolov1.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -58,29 +58,15 @@ class YoloV1Model:
 
     def open(self, device: Device, precision: Precision, threads: int) -> Detector:
         """Import only what this precision needs: int8 never loads torch once it is compiled."""
-        from pipeline.detectors.cpu import CpuDetector
-
         file = self.file.in_cache()
-        processing = processing_of(file.spec)
         if precision == "int8":
-            return CpuDetector(
-                processing, OpenVinoRunner(compiled_detector(file), threads), threads
-            )
+            runner = OpenVinoRunner(compiled_detector(file), threads)
+            return CpuDetector(processing_of(file.spec), runner, threads)
 
-        from pipeline.detectors.graph import TorchRunner, detector
+        from pipeline.detectors.graph import detector, torch_detector
         from pipeline.yolov1.weights import load_network
 
-        graph = detector(load_network(file))
-        if device == "cpu":
-            return CpuDetector(processing, TorchRunner(graph, precision), threads)
-
-        from pipeline.detectors.cuda import CudaDetector, cuda_device
-
-        return CudaDetector(processing, graph.for_batches(cuda_device(), precision), threads)
-
-
-def processing_of(spec: ModelSpec) -> Stretched:
-    return Stretched(spec.input_size, spec.resize, spec.nms_iou)
+        return torch_detector(detector(load_network(file)), device, precision, threads)
 
 
 def compiled_detector(file: ModelFile) -> Path:

@@ -1,11 +1,12 @@
 """The default trunk: DETR's ResNet-50 and the first layers of its encoder, trained on COCO.
 
 The encoder does for this network what the fully connected layers do in the paper's: it lets every
-cell see the whole image. DETR's decoder and its heads are not used.
+cell see the whole image. Only `coco` uses DETR's decoder.
 """
 
 import math
 from collections import OrderedDict
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -27,29 +28,49 @@ _RENAMED = {
 }
 
 
-class EncoderLayer(nn.Module):
+class Attention(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        projections = ("q_proj", "k_proj", "v_proj", "out_proj")
-        self.self_attn = nn.ModuleDict({name: nn.Linear(WIDTH, WIDTH) for name in projections})
-        self.self_attn_layer_norm = nn.LayerNorm(WIDTH)
+        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
+            nn.Linear(WIDTH, WIDTH) for _ in range(4)
+        )
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        def per_head(tokens: Tensor) -> Tensor:
+            return tokens.unflatten(2, (_HEADS, -1)).transpose(1, 2)
+
+        attended = functional.scaled_dot_product_attention(
+            per_head(self.q_proj(queries)),
+            per_head(self.k_proj(keys)),
+            per_head(self.v_proj(values)),
+        )
+        return self.out_proj(attended.transpose(1, 2).flatten(2))
+
+
+class FeedForward(nn.Module):
+    """The last part of an encoder or decoder layer, under the names that DETR's file gives it."""
+
+    def add_feed_forward(self) -> None:
         # Linear layers as published, but OpenVINO's int8 convolutions are much the faster.
         self.fc1, self.fc2 = nn.Conv2d(WIDTH, 2048, 1), nn.Conv2d(2048, WIDTH, 1)
         self.relu = nn.ReLU()
         self.final_layer_norm = nn.LayerNorm(WIDTH)
 
-    def forward(self, cells: Tensor, positions: Tensor) -> Tensor:
-        def per_head(name: str, values: Tensor) -> Tensor:
-            return self.self_attn[name](values).unflatten(2, (_HEADS, -1)).transpose(1, 2)
+    def feed_forward(self, tokens: Tensor) -> Tensor:
+        column = self.fc2(self.relu(self.fc1(tokens.unsqueeze(2).permute(0, 3, 1, 2))))
+        return self.final_layer_norm(tokens + column.flatten(2).transpose(1, 2))
 
+
+class EncoderLayer(FeedForward):
+    def __init__(self) -> None:
+        super().__init__()
+        self.self_attn, self.self_attn_layer_norm = Attention(), nn.LayerNorm(WIDTH)
+        self.add_feed_forward()
+
+    def forward(self, cells: Tensor, positions: Tensor) -> Tensor:
         placed = cells + positions
-        attended = functional.scaled_dot_product_attention(
-            per_head("q_proj", placed), per_head("k_proj", placed), per_head("v_proj", cells)
-        )
-        cells = cells + self.self_attn["out_proj"](attended.transpose(1, 2).flatten(2))
-        cells = self.self_attn_layer_norm(cells)
-        column = self.fc2(self.relu(self.fc1(cells.unsqueeze(2).permute(0, 3, 1, 2))))
-        return self.final_layer_norm(cells + column.flatten(2).transpose(1, 2))
+        attended = self.self_attn(placed, placed, cells)
+        return self.feed_forward(self.self_attn_layer_norm(cells + attended))
 
 
 class Encoder(nn.Module):
@@ -62,7 +83,7 @@ class Encoder(nn.Module):
         self.side = side
         self.projection = nn.Conv2d(2048, WIDTH, 1)
         self.layers = nn.ModuleList(EncoderLayer() for _ in range(layers))
-        self.register_buffer("positions", _sine_positions(side), persistent=False)
+        self.register_buffer("positions", sine_positions(side), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         local = self.projection(features)
@@ -72,7 +93,7 @@ class Encoder(nn.Module):
         return torch.cat([local, cells.transpose(1, 2).unflatten(2, (self.side, self.side))], 1)
 
 
-def _sine_positions(side: int) -> Tensor:
+def sine_positions(side: int) -> Tensor:
     """[S*S, WIDTH]: waves over the row in the first half, and over the column in the second."""
     with torch.device("cpu"):  # real values, even while the weights are only being laid out
         periods = 10_000 ** (torch.arange(WIDTH // 4) / (WIDTH // 4))
@@ -108,13 +129,15 @@ def build(normalise: nn.Module, input_size: int, stride: int, encoder_layers: in
     return FineTrunk(stages) if stride == FINE_STRIDE else nn.Sequential(stages)
 
 
-def pretrained_weights(path: Path, trunk: nn.Module) -> dict[str, Tensor]:
-    """The published weights under the names that `trunk` gives them."""
-    wanted = trunk.state_dict()
+def pretrained_weights(
+    path: Path, module: nn.Module, renamed: Mapping[str, str] = _RENAMED
+) -> dict[str, Tensor]:
+    """The published weights under the names that `module` gives them; by default, a trunk's."""
+    wanted = module.state_dict()
     weights = {name: torch.tensor(0) for name in wanted if name.endswith("num_batches_tracked")}
     with safe_open(path, "pt") as file:
         for name in file.keys():  # noqa: SIM118
-            theirs = next((prefix for prefix in _RENAMED if name.startswith(prefix)), None)
-            if theirs and (ours := name.replace(theirs, _RENAMED[theirs])) in wanted:
+            theirs = next((prefix for prefix in renamed if name.startswith(prefix)), None)
+            if theirs and (ours := name.replace(theirs, renamed[theirs])) in wanted:
                 weights[ours] = file.get_tensor(name).view(wanted[ours].shape)
     return weights
