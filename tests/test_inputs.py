@@ -1,6 +1,7 @@
 """Shards, folders and globs, on disk and in S3."""
 
 import io
+import random
 import subprocess
 import sys
 import time
@@ -13,8 +14,10 @@ import pytest
 from pipeline import storage
 from pipeline.core.errors import LookonceError, NothingFoundError, ShardError, UsageError
 from pipeline.core.threads import threaded_map
+from pipeline.inputs.parquet import open_parquet
 from pipeline.inputs.slices import read_input, read_slices
 from pipeline.inputs.sources import find_input
+from pipeline.storage.archives import open_archive
 from pipeline.storage.s3 import S3Store
 from tests.support.scenes import labelled_files, put, scene, tar_bytes, zip_bytes
 
@@ -83,6 +86,45 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
     found = samples(put(tmp_path, {"a.parquet": parquet({"label": [1] * 4, "image": column})}))
     assert [s.key for s in found] == ["a.png", "row-1", "row-2/twice.png", "row-3/twice.png"]
     assert [s.data for s in found] == list(IMAGES.values())[:4]
+
+
+@pytest.mark.parametrize("group_rows", [7, 300])
+def test_parquet_rows_in_any_order_cost_two_passes_at_most(group_rows, tmp_path, monkeypatch):
+    images = [b"%d" % row * 50 for row in range(300)]
+    pq.write_table(pa.table({"image": images}), tmp_path / "a.parquet", row_group_size=group_rows)
+    decoded, iter_batches = [], pq.ParquetFile.iter_batches
+
+    def counting(*args, **options):
+        for batch in iter_batches(*args, **options):
+            decoded.append(len(batch))
+            yield batch
+
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counting)
+    shuffled = random.Random(0).choices(range(300), k=600)
+    for order, passes in ((range(300), 1), (range(299, -1, -1), 2), (shuffled, 2)):
+        decoded.clear()
+        with open_parquet(storage.stat(f"{tmp_path}/a.parquet")) as shard:
+            read = [shard.members[f"row-{row}"].read() for row in order]
+        assert read == [images[row] for row in order]
+        assert sum(decoded) <= passes * 300
+
+
+def test_zip_names_in_the_code_page_of_windows(tmp_path):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as zipped:
+        info = zipfile.ZipInfo("H?ndin.png")
+        info.create_system = 0
+        zipped.writestr(info, PNG)
+    put(tmp_path, {"a.zip": buffer.getvalue().replace(b"H?ndin", "Hündin".encode("cp850"))})
+    assert keys(tmp_path) == ["Hündin.png"]
+    with open_archive(storage.stat(f"{tmp_path}/a.zip")) as shard:
+        assert shard.find("H\\x81ndin.png").read() == PNG  # as the first release stored it
+
+
+def test_a_zip_in_deflate64_says_so(tmp_path):
+    zipped = bytearray(zip_bytes({"a.png": PNG}))
+    zipped[8] = zipped[zipped.rindex(b"PK\1\2") + 10] = 9
+    with pytest.raises(ShardError, match=r"a\.zip is compressed with Deflate64"):
+        samples(put(tmp_path, {"a.zip": zipped}))
 
 
 def test_img2dataset_layouts(tmp_path):

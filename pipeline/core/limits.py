@@ -3,6 +3,7 @@
 MIB = 1 << 20
 
 MAX_PIXELS = 178_956_970  # Pillow's own limit
+MAX_SIDE = 1_000_000  # resizing takes memory for each column and row, however thin the image
 MAX_IMAGE_BYTES = 512 * MIB
 MAX_IMAGE_LABEL_BYTES = 16 * MIB  # a VOC or YOLO file, a class list, a settings file
 MAX_DATASET_LABEL_BYTES = 2048 * MIB  # a COCO or Label Studio file, a split list

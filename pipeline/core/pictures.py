@@ -1,18 +1,20 @@
 """Pictures: from a file's bytes to upright 8-bit RGB, and on to a network's input."""
 
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from pipeline.core.boxes import Array
+from pipeline.core.depth import load_whole_depth, to_eight_bits
 from pipeline.core.errors import ImageError
-from pipeline.core.limits import MAX_PIXELS
+from pipeline.core.limits import MAX_PIXELS, MAX_SIDE
 
 ResizeRule = Literal["bilinear", "darknet"]
 
@@ -21,9 +23,7 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*", b"BM")
 _BACKGROUND = "white"
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS rules
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+_IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
 
 class Geometry(NamedTuple):
@@ -89,9 +89,12 @@ def open_image(data: bytes) -> tuple[Image.Image, Geometry]:
         pillow_heif.register_heif_opener()
         formats += ("HEIF",)
     with _blaming_the_image():
-        image = Image.open(BytesIO(data), formats=formats)
+        is_tiff = data.startswith(tuple(TiffImagePlugin.PREFIXES))
+        image = _open_tiff(data) if is_tiff else Image.open(BytesIO(data), formats=formats)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if max(image.size) > MAX_SIDE:
+            raise ImageError(f"the image has a side of more than {MAX_SIDE:,} pixels")
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     orientation = int(orientation) if orientation and orientation in range(1, 9) else 1
     # Pillow already reports a TIFF's size as it will be once upright.
@@ -100,13 +103,32 @@ def open_image(data: bytes) -> tuple[Image.Image, Geometry]:
     return image, Geometry(width, height, orientation)
 
 
+def _open_tiff(data: bytes) -> Image.Image:
+    """Open a TIFF, or say that it has bands which are not colours. Pillow would not know it."""
+    file = BytesIO(data)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if b"+" in data[2:4] else 8])
+    file.seek(tags.next)
+    tags.load(file)
+    bands = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+    try:
+        if bands <= TiffImagePlugin.MAX_SAMPLESPERPIXEL:  # above it, Pillow logs an error
+            return Image.open(file, formats=["TIFF"])
+    except UnidentifiedImageError:
+        if bands == 1:
+            raise
+    raise ImageError(
+        f"the TIFF has {bands} bands that cannot be read as colours; "
+        "save one as grey, or three as 8-bit or 16-bit RGB"
+    )
+
+
 def decode(data: bytes, at_least: int | None = None) -> tuple[Image.Image, Geometry]:
     """The upright RGB picture. A large JPEG is decoded at a scale of `at_least` pixels a side."""
     image, geometry = open_image(data)
     with _blaming_the_image():
         if at_least:
             image.draft(None, (at_least, at_least))
-        image.load()
+        load_whole_depth(image, data)
         if geometry.orientation != 1:
             ImageOps.exif_transpose(image, in_place=True)
         return _to_rgb(image), geometry
@@ -135,9 +157,7 @@ def stretch(image: Image.Image, side: int, rule: ResizeRule) -> Array:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # convert() would clip all but the darkest values
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        full_scale = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65535
-        image = Image.fromarray((values * (255 / full_scale)).round().clip(0, 255).astype(np.uint8))
+        image = Image.fromarray(to_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         background = Image.new("RGBA", image.size, _BACKGROUND)
         image = Image.alpha_composite(background, image.convert("RGBA"))
@@ -145,11 +165,28 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _blaming_the_image() -> Iterator[None]:
+def _without_pillow_warnings() -> Iterator[None]:
+    """Ignore Pillow's warnings about odd metadata and large images, until the block ends.
+
+    `warnings.catch_warnings` is not safe on threads, so each caller adds and removes one entry.
+    """
+    filters: list = warnings.filters  # type: ignore[assignment]
+    filters.insert(0, _IGNORE_PILLOW)
     try:
         yield
-    except MemoryError:
-        raise  # the machine's fault, so the image is tried again
+    finally:
+        with suppress(ValueError):  # the program reset its filters meanwhile
+            filters.remove(_IGNORE_PILLOW)
+
+
+@contextmanager
+def _blaming_the_image() -> Iterator[None]:
+    """Turn a decoder's complaint into an `ImageError`."""
+    try:
+        with _without_pillow_warnings():
+            yield
+    except (ImageError, MemoryError):  # lack of memory is the machine's fault, and is tried again
+        raise
     except Image.DecompressionBombError as error:
         raise ImageError(f"the image has more than {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:

@@ -1,9 +1,13 @@
 """Images stored in a Parquet column, as Hugging Face and img2dataset write them."""
 
+import os
+import tempfile
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from itertools import accumulate, islice
 from typing import IO
 
 import pyarrow as pa
@@ -21,8 +25,8 @@ _NAME_COLUMNS = ("key", "path", "file_name", "filename", "name", "image_id", "id
 @contextmanager
 def open_parquet(entry: Entry) -> Iterator[Archive]:
     """Index a Parquet shard, with each row's image as a member."""
-    with storage.open_seekable(entry) as file, blaming_the_shard(entry):
-        rows, archive = ParquetImages(file), Archive(all_images=True)
+    with storage.open_seekable(entry) as file, ExitStack() as cleanup, blaming_the_shard(entry):
+        rows, archive = ParquetImages(file, cleanup), Archive(all_images=True)
         check_expansion(rows.unpacked_bytes, entry)
         for row, name in enumerate(rows.names()):
             archive.add(name, Member(rows.mean_size, partial(rows.read, row)))
@@ -30,23 +34,49 @@ def open_parquet(entry: Entry) -> Iterator[Archive]:
 
 
 class ParquetImages:
-    """Streams the images, which must therefore be read in row order."""
+    """The images of a Parquet file, by row.
 
-    def __init__(self, file: IO[bytes]) -> None:
+    Parquet can only be streamed from the start of a row group. So rows in order come from one
+    stream, and a step back copies that row's group to a temporary file, once.
+    """
+
+    def __init__(self, file: IO[bytes], cleanup: ExitStack) -> None:
         self._file = pq.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
         self._column = _image_column(self._file.schema_arrow)
         layout = self._file.metadata
-        groups = map(layout.row_group, range(layout.num_row_groups))
+        groups = list(map(layout.row_group, range(layout.num_row_groups)))
         self.unpacked_bytes = sum(group.total_byte_size for group in groups)
         self.mean_size = self.unpacked_bytes // max(layout.num_rows, 1)
-        self._rows = enumerate(self._values(self._column or ""))
+        self._starts = [0, *accumulate(group.num_rows for group in groups)]
+        self._stream: Iterator[bytes | None] | None = None
+        self._next_row = 0  # of the stream
+        self._copy = cache(lambda: cleanup.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+        self._copied: dict[int, tuple[int, int]] = {}  # offset and size, by row
 
     def read(self, row: int) -> bytes:
-        return next(value for index, value in self._rows if index == row) or b""
+        group = bisect_right(self._starts, row) - 1
+        if row < self._next_row:
+            return self._read_copy(row, group)
+        if self._stream is None or self._starts[group] > self._next_row:
+            self._stream = self._values(self._column or "", range(group, len(self._starts) - 1))
+            self._next_row = self._starts[group]
+        skipped, self._next_row = row - self._next_row, row + 1
+        return next(islice(self._stream, skipped, None)) or b""
 
-    def _values(self, column: str) -> Iterator:
+    def _read_copy(self, row: int, group: int) -> bytes:
+        copy = self._copy()
+        if row not in self._copied:
+            copy.seek(0, os.SEEK_END)
+            images = self._values(self._column or "", [group])
+            for number, data in enumerate(images, self._starts[group]):
+                self._copied[number] = copy.tell(), copy.write(data or b"")
+        offset, size = self._copied[row]
+        copy.seek(offset)
+        return copy.read(size)
+
+    def _values(self, column: str, groups: Sequence[int] | None = None) -> Iterator:
         top, _, nested = column.partition(".")
-        for batch in self._file.iter_batches(32, columns=[column], use_threads=False):
+        for batch in self._file.iter_batches(32, groups, [column], use_threads=False):
             for value in batch[top].to_pylist():
                 yield value[nested] if nested and value else value
 

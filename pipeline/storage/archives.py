@@ -30,6 +30,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x28\xb5\x2f\xfd": partial(pa.input_stream, compression="zstd"),
 }
+_ZIP_METHODS = {9: "Deflate64 (Windows' choice for large zips)", 93: "Zstandard", 98: "PPMd"}
+_WINDOWS = 0  # as a zip names the system that made it
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, ValueError)
 
 
@@ -50,6 +52,11 @@ class Archive:
     members: dict[str, Member] = field(default_factory=dict)
     all_images: bool = False  # Parquet rows are images whatever they are called
     remarks: Counter[str] = field(default_factory=Counter)
+    aliases: dict[str, str] = field(default_factory=dict)  # other keys that stored rows may have
+
+    def find(self, key: str) -> Member | None:
+        """The member behind the `key` of a stored row."""
+        return self.members.get(key) or self.members.get(self.aliases.get(key, ""))
 
     def add(self, name: str, member: Member) -> None:
         name = printable(name).removeprefix("./")
@@ -150,15 +157,22 @@ def _index_zip(file: IO[bytes], entry: Entry) -> Archive:
             with zipped.open(info) as member:
                 return member.read(info.file_size + 1)
         except (RuntimeError, NotImplementedError) as error:
+            method = _ZIP_METHODS.get(info.compress_type, f"method {info.compress_type}")
+            cause = "is encrypted" if info.flag_bits & 1 else f"is compressed with {method}"
             raise ShardError(
-                f"{entry.uri} is encrypted or uses an unusual compression. Save it as a plain zip."
+                f"{entry.uri} {cause}, which cannot be read. "
+                "Unpack it, or save it as a tar or a plain zip."
             ) from error
 
     zipped, archive = zipfile.ZipFile(file), Archive()
     check_expansion(sum(info.file_size for info in zipped.infolist()), entry)
     for info in zipped.infolist():
         if not info.is_dir():
-            archive.add(_zip_name(info), Member(info.file_size, partial(read, info)))
+            name = _zip_name(info)
+            if info.create_system == _WINDOWS and (escaped := printable(name)) != name:
+                name = name.encode(errors="surrogateescape").decode("cp850")  # not UTF-8 after all
+                archive.aliases[escaped] = name
+            archive.add(name, Member(info.file_size, partial(read, info)))
     return archive
 
 
