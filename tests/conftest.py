@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,8 @@ from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+FIRST_RELEASE = "b49d57c"
 
 
 def require(present, reason):
@@ -70,17 +75,29 @@ def ray_cluster():
 
 
 @pytest.fixture
-def in_process(ray_cluster, monkeypatch):
-    """Do each run's tasks in this process, to save starting an actor where that is not at issue."""
-    from pipeline.distributed import labelling, pools
-    from pipeline.labelling.labeller import Labeller
+def in_process(monkeypatch):
+    """Do each run's tasks in this process, to save starting Ray where that is not at issue."""
+    from tests.support.workers import label_in_process
 
-    def label_here(tasks, job, model, pool, precision, progress):
-        labeller = Labeller(job, model.open(pool.device, precision, pool.threads))
-        return map(labeller.label, tasks)
+    label_in_process(monkeypatch)
 
-    monkeypatch.setattr(labelling, "label_on_cluster", label_here)
-    monkeypatch.setattr(pools, "measure_capacity", lambda: pools.Capacity([2], 0, 0, False))
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """Runs Python source, with arguments, on the first release's own code. Returns its output."""
+    folder, root = tmp_path_factory.mktemp("released"), Path(__file__).parents[1]
+    code = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=root, capture_output=True)
+    require(code.returncode == 0, f"this is not a git clone that holds {FIRST_RELEASE}")
+    subprocess.run(["tar", "-x"], input=code.stdout, cwd=folder, check=True)
+
+    def run(program, *arguments):
+        command = [sys.executable, "-c", textwrap.dedent(program), *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(folder)}
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
 
 
 @pytest.fixture

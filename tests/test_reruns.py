@@ -31,7 +31,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def small_slices(monkeypatch):
-    monkeypatch.setattr("pipeline.inputs.slices.SLICE_IMAGES", 4)
+    monkeypatch.setattr("pipeline.inputs.shards.SLICE_IMAGES", 4)
     monkeypatch.setattr(sources, "GROUP_FILES", 4)
 
 

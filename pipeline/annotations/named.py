@@ -7,7 +7,7 @@ from pipeline.annotations.discovery import Discovery, read_limited
 from pipeline.annotations.pairing import LabelIndex
 from pipeline.annotations.surroundings import class_lists_around
 from pipeline.core.digest import fingerprint
-from pipeline.core.errors import UsageError
+from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.kinds import Kind, kind_of, suffix_of
 from pipeline.core.limits import MAX_DATASET_LABEL_BYTES, MAX_IMAGE_LABEL_BYTES
 from pipeline.storage import Entry, name_of
@@ -34,6 +34,8 @@ def read_named_labels(path: PathLike, skip: str | None = None) -> NamedLabels:
         relative = listing.relative(entry.uri)
         if is_clutter(relative):
             continue
+        if entry.fault:
+            raise StorageError(entry.fault)
         if kind_of(relative) is Kind.SHARD and suffix_of(relative) != "parquet":
             found = text_members(entry)
             files |= {f"{relative}/{name}": member for name, member in found.items()}

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from pipeline.annotations.discovery import Candidate
 from pipeline.annotations.paths import Anchor, anchor_of, export_stem
+from pipeline.core.digest import fingerprint
 from pipeline.core.errors import LabelError
 from pipeline.core.kinds import without_image_suffix
 from pipeline.storage import name_of
@@ -46,11 +47,17 @@ class LabelIndex:
                 for start in range(1, len(anchor) if elsewhere else 0):
                     self._endings[anchor[start:]].append(index)
 
-    def pair(self, images: Mapping[str, str]) -> dict[str, int]:
-        """Index into `candidates` by image. `images` maps each full path to its short one."""
+    def pair(
+        self, images: Mapping[str, str], names: Mapping[str, str] | None = None
+    ) -> dict[str, int]:
+        """Index into `candidates` by image.
+
+        `images` maps each full path to its short one, and `names` to its name in tables, if a
+        linked folder makes that another.
+        """
         claims: dict[int, list[tuple[Fit, str]]] = defaultdict(list)
         for path, short in images.items() if self.candidates else ():
-            if best := self._best(path, short):
+            if best := self._best(path, short, (names or {}).get(path, path)):
                 claims[best[1]].append((best[0], path))
         paired = {}
         for index, claimants in claims.items():
@@ -64,14 +71,20 @@ class LabelIndex:
             paired[path] = index
         return paired
 
-    def _best(self, path: str, short: str) -> tuple[Fit, int] | None:
+    def id_of(self, candidate: Candidate) -> str:
+        """Identifies one label, so that two pictures that took it can be told later."""
+        return fingerprint(
+            self._prefix, candidate.origin, candidate.targets, candidate.label.version
+        )
+
+    def _best(self, path: str, short: str, name: str) -> tuple[Fit, int] | None:
         anchor = anchor_of(path)
         endings = (anchor[start:] for start in range(len(anchor) if self._elsewhere else 1))
         shared = next((ending for ending in endings if ending in self._whole), ())
         indices = self._whole[shared] if shared else self._endings.get(anchor_of(short), [])
         if self._elsewhere and not indices:  # corrections of an export carry its names
-            exported = anchor_of(export_stem(path))
-            indices = self._whole.get(exported) or self._endings.get(exported, [])
+            for exported in {anchor_of(export_stem(spelling)) for spelling in (name, path)}:
+                indices = indices or self._whole.get(exported) or self._endings.get(exported, [])
         if not indices:
             return None
         fits = sorted(((len(shared), *self._fit(path, i)), i) for i in indices)

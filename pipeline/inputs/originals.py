@@ -1,17 +1,20 @@
 """Getting back the file behind a row of `images`."""
 
+import re
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from pipeline import storage
 from pipeline.core.digest import content_hash
-from pipeline.inputs.shards import open_shard
-from pipeline.storage.archives import Archive
+from pipeline.core.kinds import kind_of
+from pipeline.inputs.slices import reader_for
+from pipeline.storage import Entry
 
 
 class Originals(ExitStack):
-    """Keeps the last shard open, so ask for images in the order of the tables."""
+    """Keeps the last source open, so ask for images in the order of the tables."""
 
-    _open: tuple[str, Archive] | None = None
+    _open: tuple[str, Callable[[str], bytes | None]] | None = None
 
     def read(self, row: dict) -> bytes | None:
         """The image's bytes, or None if it has vanished or changed since it was labelled."""
@@ -19,14 +22,15 @@ class Originals(ExitStack):
         if self._open is None or self._open[0] != source:
             self.close()
             self._open = None
-            if (entry := storage.stat(source)) is None:
+            if not (entry := storage.stat(source) or _stat_escaped(source)):
                 return None
-            if source == row["image"]:
-                return _if_unchanged(storage.read(source), row)
-            self._open = source, self.enter_context(open_shard(entry))
-        member = self._open[1].members.get(row["key"])
-        return _if_unchanged(member.read(), row) if member else None
+            reader = reader_for(kind_of(source))
+            self._open = source, self.enter_context(reader.originals(entry))
+        data = self._open[1](row["key"])
+        return data if data is not None and content_hash(data) == row["content_hash"] else None
 
 
-def _if_unchanged(data: bytes, row: dict) -> bytes | None:
-    return data if content_hash(data) == row["content_hash"] else None
+def _stat_escaped(name: str) -> Entry | None:
+    """Find a local file whose name is not UTF-8, by undoing `printable`."""
+    path = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), name)
+    return None if path == name or storage.is_remote(name) else storage.stat(path)

@@ -131,7 +131,7 @@ class Labeller:
         covered = [
             Covered.of(
                 source,
-                *(count[printable(source.entry.uri)] for count in (images, errors, labelled)),
+                *(count[printable(source.name)] for count in (images, errors, labelled)),
             )
             for source in piece.sources
         ]

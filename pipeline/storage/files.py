@@ -8,12 +8,17 @@ from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import IO
 
-from pipeline.core.errors import UsageError
+from pipeline.core.errors import StorageError, UsageError
 from pipeline.storage.local import LocalStore
 from pipeline.storage.store import Entry, Store
 
 PathLike = str | os.PathLike[str]
 
+# A secret key may hold slashes, so a colon before the first one marks keys that run to the `@`.
+_KEYS = re.compile(r"(\b[A-Za-z][A-Za-z0-9]*://)(?:[^/\s]*:(?!\d+/)\S*@|[^/\s]*@)")
+_SIGNATURE = re.compile(
+    r"(\bhttps?://[^?\s]*|\w://[^?\s]*(?=\?\S*(?:signature|sig|token)=))\?\S*", re.IGNORECASE
+)
 _making_client = threading.Lock()
 
 
@@ -24,7 +29,7 @@ def resolve(path: PathLike) -> str:
         raise UsageError("A path is empty. Check for a variable that is not set.")
     scheme = re.match(r"([A-Za-z][A-Za-z0-9]*)://([^/]*)", text)
     if scheme and scheme[1].lower() == "s3":
-        if "@" in scheme[2] or ":" in scheme[2]:
+        if ":" in scheme[2] or without_secrets(text) != text:
             raise UsageError("Keep keys out of s3:// paths. Use the AWS variables or a profile.")
         return "s3://" + text[len("s3://") :].rstrip("/")
     if scheme and scheme[1].lower() != "file":
@@ -34,6 +39,16 @@ def resolve(path: PathLike) -> str:
         folder, name = os.path.split(local)
         return os.path.join(os.path.realpath(folder), name)
     return os.path.realpath(local)
+
+
+def real_folder(folder: str) -> str:
+    """The folder with every link followed."""
+    return folder if is_remote(folder) or not folder else os.path.realpath(folder)
+
+
+def without_secrets(address: str) -> str:
+    """The address less its keys and signature, so that it can be stored or shown."""
+    return _SIGNATURE.sub(r"\1", _KEYS.sub(r"\1", address))
 
 
 def is_remote(uri: str) -> bool:
@@ -55,9 +70,17 @@ def stat(uri: str) -> Entry | None:
     return _store(uri).stat(uri)
 
 
-def list_files(folder: str, *, recursive: bool = True, skip: str | None = None) -> list[Entry]:
-    """The files under `folder` but not under `skip`, by name. A missing folder holds none."""
-    return sorted(_store(folder).list_files(folder, recursive, skip))
+def list_files(
+    folder: str, *, recursive: bool = True, skip: str | None = None, keep_going: bool = False
+) -> list[Entry]:
+    """The files under `folder` but not under `skip`, by name. A missing folder holds none.
+
+    With `keep_going`, a subfolder that cannot be listed is an entry with a `fault`, not an error.
+    """
+    entries = sorted(_store(folder).list_files(folder, recursive, skip))
+    if not keep_going and (fault := next((entry.fault for entry in entries if entry.fault), "")):
+        raise StorageError(fault)
+    return entries
 
 
 def read(uri: str, version: str | None = None) -> bytes:
@@ -83,6 +106,11 @@ def write(uri: str, data: bytes) -> None:
 def write_many(folder: str, files: Iterable[tuple[str, bytes]]) -> None:
     """Small files by name, into a new folder. A crash may cut one short, unlike with `write`."""
     _store(folder).write_many((f"{folder}/{name}", data) for name, data in files)
+
+
+def move(source: str, destination: str) -> None:
+    """Move a file within one store. What was at `destination` is replaced in one step."""
+    _store(source).move(source, destination)
 
 
 def delete(uris: Sequence[str]) -> None:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import IO
 
 from pipeline.core.errors import DeniedError, StorageError
@@ -16,7 +16,7 @@ class LocalStore:
     def stat(self, uri: str) -> Entry | None:
         with _explained("read", uri), suppress(FileNotFoundError, NotADirectoryError):
             status = os.stat(uri)
-            return _entry(uri, status) if S_ISREG(status.st_mode) else None
+            return _entry(uri, status, os.path.islink(uri)) if S_ISREG(status.st_mode) else None
         return None
 
     def list_files(self, folder: str, recursive: bool, skip: str | None) -> Iterator[Entry]:
@@ -26,14 +26,24 @@ class LocalStore:
             real = os.path.realpath(path)
             if real == skip or real in ancestors:  # a link back to an ancestor would never end
                 continue
-            for child in _children(path):
-                if child.is_dir():
-                    if recursive:
-                        pending.append((child.path, (*ancestors, real)))
-                elif entry := self.stat(child.path):
-                    yield entry
-                elif child.is_symlink() and not os.path.exists(child.path):
-                    yield Entry(child.path, 0, "broken link", 0)  # so that reading reports it
+            try:
+                children = _children(path)
+            except StorageError as error:
+                if not ancestors:
+                    raise
+                yield Entry(path, 0, "", 0, fault=str(error))
+                continue
+            for child in children:
+                try:
+                    status = child.stat()
+                except OSError as error:
+                    if child.is_symlink() or not isinstance(error, FileNotFoundError):
+                        yield Entry(child.path, 0, "unreadable", 0)  # so that reading reports it
+                    continue
+                if S_ISREG(status.st_mode):
+                    yield _entry(child.path, status, child.is_symlink())
+                elif S_ISDIR(status.st_mode) and recursive:
+                    pending.append((child.path, (*ancestors, real)))
 
     def read(self, uri: str, version: str | None) -> bytes:
         with _explained("read", uri), _open(uri, version) as file:
@@ -69,14 +79,22 @@ class LocalStore:
                 Path(uri).write_bytes(data)
         os.sync()  # syncing each file would take five times as long
 
+    def move(self, source: str, destination: str) -> None:
+        with _explained("write", destination):
+            os.makedirs(os.path.dirname(destination), exist_ok=True)
+            os.replace(source, destination)
+
     def delete(self, uris: Sequence[str]) -> None:
         for uri in uris:
             with _explained("delete", uri):
                 Path(uri).unlink(missing_ok=True)
 
 
-def _entry(path: str, status: os.stat_result) -> Entry:
-    return Entry(path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}", status.st_mtime)
+def _entry(path: str, status: os.stat_result, is_link: bool = False) -> Entry:
+    version, target = f"{status.st_size}-{status.st_mtime_ns}", ""
+    if is_link:
+        target = os.path.realpath(path)
+    return Entry(path, status.st_size, version, status.st_mtime, target)
 
 
 def _children(folder: str) -> list[os.DirEntry[str]]:

@@ -12,6 +12,8 @@ class Entry(NamedTuple):
     size: int
     version: str  # changes when the content does
     modified: float  # seconds, on the store's own clock
+    target: str = ""  # for a link to a file, that file's real path
+    fault: str = ""  # for a folder that could not be listed, why
 
 
 class Store(Protocol):
@@ -26,6 +28,8 @@ class Store(Protocol):
     def writing(self, uri: str) -> AbstractContextManager[IO[bytes]]: ...
 
     def write_many(self, files: Iterable[tuple[str, bytes]]) -> None: ...
+
+    def move(self, source: str, destination: str) -> None: ...
 
     def delete(self, uris: Sequence[str]) -> None: ...
 

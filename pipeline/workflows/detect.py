@@ -12,7 +12,7 @@ from pipeline.core.names import counted, first_few
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Model
 from pipeline.detectors.catalogue import open_model
-from pipeline.inputs.sources import UNIT_BYTES, Input, find_input, no_images
+from pipeline.inputs.sources import Input, find_input, no_images
 from pipeline.labelling.labeller import Job
 from pipeline.labelling.planning import Plan, Policy, plan_work
 from pipeline.metrics.thresholds import load_thresholds
@@ -152,27 +152,26 @@ def _execute(
     settings: DetectSettings,
     progress: Progress,
 ) -> None:
-    from pipeline.distributed.cluster import connected
-    from pipeline.distributed.datasets import ray_failures_explained
-    from pipeline.distributed.labelling import label_on_cluster
-    from pipeline.distributed.pools import labelling_pool, measure_capacity
+    from pipeline.distributed.labelling import labelling_workers
 
-    model.pin()
     unfinished: dict[str, str] = {}
     first_start = float("inf")
-    with connected(settings.verbose), ray_failures_explained(settings.verbose):
-        capacity = measure_capacity()
-        units = sum(-(-task.size // UNIT_BYTES) for task in plan.tasks)
-        pool = labelling_pool(capacity, settings.device, settings.workers, units)
-        precision = model.choose_precision(pool.device, settings.precision)
-        run.device, run.precision, run.workers = pool.device, precision, pool.size
-        if pool.device == "cuda" and not capacity.gpus:
-            progress.say("No GPU is up yet. Asking the cluster for one, and waiting.")
+    with labelling_workers(
+        model,
+        plan.tasks,
+        device=settings.device,
+        precision=settings.precision,
+        workers=settings.workers,
+        verbose=settings.verbose,
+        progress=progress,
+    ) as workers:
+        run.device, run.precision = workers.device, workers.precision
         ledger.record_model(model.id, model.classes, model.trained_on())
         journal.mark_started(run.output, run.id, run.night)
 
         progress.start("Labelling", sum(task.size for task in plan.tasks))
-        for outcome in label_on_cluster(plan.tasks, job, model, pool, precision, progress):
+        for outcome in workers.label(plan.tasks, job):
+            run.workers = workers.most_at_once
             run.tally.add(outcome.tally)
             unfinished |= outcome.unfinished
             first_start = min(first_start, outcome.started_at)
