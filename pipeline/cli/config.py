@@ -3,6 +3,7 @@
 import difflib
 import os
 import tomllib
+from collections.abc import Sequence
 from typing import Any
 
 import typer
@@ -12,6 +13,8 @@ from pipeline.core.limits import MAX_IMAGE_LABEL_BYTES
 
 DEFAULT_FILE = "lookonce.toml"
 _ALIASES = {"from": "from_model", "inputs": "input"}
+_NAME_TABLE = "class_names"  # a table of the user's own names, not of settings
+_COMMA_LISTS = ("classes", "find")
 
 
 def apply_config(context: typer.Context, path: str | None) -> None:
@@ -37,6 +40,19 @@ def apply_config(context: typer.Context, path: str | None) -> None:
     }
 
 
+def name_pairs(pairs: Sequence[str]) -> dict[str, str]:
+    """`--class-names puppy=dog`, repeated or with commas, as a mapping."""
+    mapping: dict[str, str] = {}
+    for given in pairs:
+        for pair in given.split(",") if given.count("=") > 1 else [given]:
+            name, _, target = (part.strip() for part in pair.partition("="))
+            if not (name and target):
+                raise UsageError(f"--class-names has {pair!r}. Give NAME=CLASS, as in puppy=dog.")
+            if mapping.setdefault(name, target) != target:
+                raise UsageError(f"--class-names maps {name!r} twice. Keep one.")
+    return mapping
+
+
 def _read(path: str) -> dict[str, Any]:
     from pipeline import storage
 
@@ -56,7 +72,15 @@ def _normalised(table: dict[str, Any], path: str) -> dict[str, Any]:
     keys = [_ALIASES.get(key, key) for key in keys]
     if twice := {key for key in keys if keys.count(key) > 1}:
         raise UsageError(f"{path} sets {min(twice)} twice, in different spellings. Keep one.")
-    return dict(zip(keys, table.values(), strict=True))
+    settings = dict(zip(keys, table.values(), strict=True))
+    if isinstance(names := settings.get(_NAME_TABLE), dict):
+        if not all(isinstance(target, str | int) for target in names.values()):
+            raise UsageError(
+                f'{path}: each line of [{_NAME_TABLE}] maps a label to one class: puppy = "dog". '
+                "Put a name that holds a dot or a space in quotes."
+            )
+        settings[_NAME_TABLE] = [f"{name}={target}" for name, target in names.items()]
+    return settings
 
 
 def _settings_by_table(root: Any) -> dict[str, set[str]]:
@@ -77,6 +101,8 @@ def _check_names(settings: dict[str, Any], known: set[str], where: str) -> None:
 def _checked(parameter: Any, value: Any, context: typer.Context, path: str) -> Any:
     """The value as if typed after its flag, so that both are held to the same rules."""
     takes_many = parameter.multiple or parameter.nargs == -1
+    if isinstance(value, list) and not takes_many and parameter.name in _COMMA_LISTS:
+        value = ",".join(map(str, value))
     values = value if isinstance(value, list) and takes_many else [value]
     if any(isinstance(item, list | dict) for item in values):
         raise UsageError(f"{path}: {parameter.name} takes one value here, not a list or a table.")

@@ -2,11 +2,14 @@
 
 from typing import Annotated
 
+import typer
+
 from pipeline.cli import options as o
 from pipeline.cli.options import argument, given, option
 from pipeline.cli.terminal import show, showing_progress
 
 Registry = Annotated[str, argument("A folder or s3:// prefix of model versions.", "REGISTRY")]
+Find = Annotated[str | None, option("Classes to find by name, as for detect.", "NAMES")]
 
 
 def list_models(
@@ -15,52 +18,60 @@ def list_models(
     ] = None,
     config: o.Config = None,
 ) -> None:
-    """Show a registry's versions, or else the bundled models."""
-    from pipeline.cli.summaries import percent, show_table
+    """Show a registry's versions, or else the built-in models."""
+    from pipeline.cli.summaries import show_table
+
+    show_table(_version_rows(registry) if registry else _built_in_rows())
+
+
+def _version_rows(registry: str) -> list[list[object]]:
+    from pipeline.cli.summaries import percent
     from pipeline.workflows.promote import existing_registry
+
+    store = existing_registry(registry)
+    current = store.current()
+    rows: list[list[object]] = [["model", "version", "promoted", "mAP", "images", ""]]
+    for version in store.versions():
+        figures = [percent(version.map), version.images, "current" * (version == current)]
+        rows.append([version.model, version.number, version.promoted_at, *figures])
+    return rows
+
+
+def _built_in_rows() -> list[list[object]]:
+    from pipeline.cli.summaries import percent
+    from pipeline.detectors.catalogue import open_model
+    from pipeline.detectors.coco import coco_card
     from pipeline.yolov1.files import bundled_names, open_model_file
 
-    rows: list[list[object]]
-    if registry:
-        store = existing_registry(registry)
-        rows, current = [["model", "version", "promoted", "mAP", "images", ""]], store.current()
-        for v in store.versions():
-            rows.append(
-                [
-                    v.model,
-                    v.number,
-                    v.promoted_at,
-                    percent(v.map),
-                    v.images,
-                    "current" * (v == current),
-                ]
-            )
-    else:
-        rows = [["name", "id", "input", "classes", "held-out mAP"]]
-        for model in map(open_model_file, bundled_names()):
-            accuracy = percent(model.card.accuracy.get("int8"))
-            rows.append(
-                [
-                    model.card.name,
-                    model.id,
-                    model.spec.input_size,
-                    len(model.spec.classes),
-                    accuracy,
-                ]
-            )
-    show_table(rows)
+    rows: list[list[object]] = [["name", "id", "input", "classes", "held-out VOC mAP"]]
+    for card in [*(open_model_file(name).card for name in bundled_names()), coco_card()]:
+        model, accuracy = open_model(card.name), percent(card.accuracy.get("int8"))
+        rows.append([card.name, model.id, model.input_size, len(model.classes), accuracy])
+    return rows
 
 
 def fetch(
+    model: Annotated[
+        str | None, typer.Argument(help="Any model; by default the built-in ones.", metavar="M")
+    ] = None,
+    find: Find = None,
     trunk: Annotated[
-        str | None, option("Copy it from this folder, not from the hub.", "FOLDER")
+        str | None, option("Copy DETR's weights from this folder, not from the hub.", "FOLDER")
     ] = None,
     config: o.Config = None,
 ) -> None:
-    """Get the bundled models' trunk now, so that later runs need no network."""
+    """Download a model's weights now, so that later runs need not reach the hub."""
+    from pipeline.detectors.catalogue import open_model
+    from pipeline.storage.cache import cache_folder
     from pipeline.yolov1.trunk import fetch_trunk
 
-    show(f"The trunk is at {fetch_trunk(trunk)}")
+    if trunk or not (model or find):
+        show(f"The trunk is at {fetch_trunk(trunk)}")
+    if model or find:
+        opened = open_model(model, find=find)
+        with showing_progress() as progress:
+            opened.pin(progress)
+        show(f"{opened.id} is in {cache_folder('models')}")
 
 
 def import_model(
@@ -83,9 +94,10 @@ def import_model(
 
 def promote(
     registry: Registry,
-    candidate: Annotated[
-        str, argument("A bundled name, model file or training folder.", "CANDIDATE")
-    ],
+    candidate: Annotated[str | None, argument("Any model that detect takes.", "CANDIDATE")] = None,
+    find: Find = None,
+    classes: Annotated[str | None, option("Keep only these classes.", "NAMES")] = None,
+    tile: Annotated[int | None, option("Also look at tiles of this size.", "PIXELS")] = None,
     val: Annotated[str | None, option("Labelled images to compare the models on.", "INPUT")] = None,
     labels: o.Labels = None,
     split: o.Split = None,
@@ -109,6 +121,9 @@ def promote(
         f", with {percent(version.map)} mAP on {version.images:,} images" if version.images else ""
     )
     show(f"Version {version.number} is current: {version.model}{scored}.")
+    if version.gain:
+        change, low, high = (f"{100 * value:+.1f}" for value in version.gain)
+        show(f"Against the version before: {change} mAP (95% interval {low} to {high}).")
 
 
 def rollback(registry: Registry, config: o.Config = None) -> None:

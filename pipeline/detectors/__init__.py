@@ -7,6 +7,7 @@ from typing import Literal, Protocol, runtime_checkable
 
 from pipeline.core.errors import ImageError
 from pipeline.core.pictures import Picture
+from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Prediction
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -57,13 +58,17 @@ class Model(Protocol):
     def thresholds_uri(self) -> str | None:
         """The thresholds that a registry keeps for this model."""
 
+    @property
+    def origin(self) -> str | None:
+        """The hub's name and revision, for a model that comes from one."""
+
     def trained_on(self) -> frozenset[str]:
         """The content hash of every image that the model is known to have learnt from."""
 
     def choose_precision(self, device: Device, precision: Precision) -> Precision:
         """Settle `auto`, and refuse a precision that this model cannot run in on `device`."""
 
-    def pin(self) -> Sequence[str]:
+    def pin(self, progress: Progress = SILENT) -> Sequence[str]:
         """Put every file that `open` needs in the cache's `models` folder, and return their names.
 
         The driver calls this once and ships those files, so a run never sees a file replaced.

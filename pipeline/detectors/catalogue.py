@@ -1,28 +1,102 @@
 """From what the user gave as `--model` to the model that it names."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
+from pipeline import storage
 from pipeline.core.errors import UsageError
-from pipeline.detectors import Model
+from pipeline.detectors import Model, coco
+from pipeline.detectors.registered import RegisteredModel
 from pipeline.detectors.selection import keep_classes
+from pipeline.detectors.wrapper import innermost
 from pipeline.detectors.yolov1 import YoloV1Model
+from pipeline.storage.cache import downloaded
 from pipeline.storage.files import PathLike
-from pipeline.yolov1.files import DEFAULT_MODEL, ModelFile, open_model_file
+from pipeline.storage.registry import MODEL_FILE, Registry, Version
+from pipeline.yolov1.files import (
+    DEFAULT_MODEL,
+    ModelFile,
+    bundled_names,
+    open_model_file,
+    read_model_file,
+)
 
 #: A name, a path, what `train` returned, or a model that is already described.
 ModelLike = PathLike | ModelFile | Model
+#: Names separated by commas, or a list of them.
+Names = str | Sequence[str]
+
+#: One of these marks a folder that transformers or Ultralytics wrote.
+_DESCRIPTIONS = ("config.json", "metadata.yaml")
+_FOLDER_SUFFIXES = (".json", ".safetensors", ".txt", ".xml", ".bin", ".yaml")
 
 
 def open_model(
     model: ModelLike | None = None,
     *,
-    find: str | Sequence[str] | None = None,
-    classes: str | Sequence[str] | None = None,
+    find: Names | None = None,
+    classes: Names | None = None,
     tile: int | None = None,
 ) -> Model:
     """Describe a model without loading it. None is the default: `voc`, or OWL-ViT with `find`."""
     if find is not None or tile is not None:
         raise UsageError("No model takes --find or --tile.")
-    if not isinstance(model, Model):
-        model = YoloV1Model(open_model_file(DEFAULT_MODEL if model is None else model))
+    if model is None or isinstance(model, str | os.PathLike):
+        model = _named(os.fspath(DEFAULT_MODEL if model is None else model))
+    elif isinstance(model, ModelFile):
+        model = YoloV1Model(model)
     return model if classes is None else keep_classes(model, classes)
+
+
+def open_yolov1(model: ModelLike, needed_by: str, remedy: str) -> ModelFile:
+    """The file of a model that must be a YOLOv1. Any other kind is refused, with `remedy`."""
+    opened = open_model(model)
+    if not isinstance(network := innermost(opened), YoloV1Model):
+        raise UsageError(f"{needed_by} takes a YOLOv1, and {opened.id} is not one. {remedy}")
+    return network.file
+
+
+def open_version(version: Version) -> Model:
+    model = open_model(
+        version.model_uri, find=version.find, classes=version.classes, tile=version.tile
+    )
+    return RegisteredModel(model, version)
+
+
+def built_in_names() -> list[str]:
+    return [*bundled_names(), coco.NAME]
+
+
+def _named(name: str) -> Model:
+    if name == coco.NAME:
+        return coco.CocoModel()
+    if name in bundled_names():
+        return YoloV1Model(open_model_file(name))
+    uri = storage.resolve(name)
+    if not storage.stat(uri) and (current := Registry(uri).current()):
+        return open_version(current)
+    path = _on_this_machine(uri)
+    if path is None:
+        raise UsageError(
+            f"There is no model at {name}. Give one of {', '.join(built_in_names())}, "
+            "hf:OWNER/NAME, a model file or folder, a finished training folder, or a registry."
+        )
+    return YoloV1Model(read_model_file(path, name))
+
+
+def _on_this_machine(uri: str) -> Path | None:
+    """The model's file or folder, downloaded first if need be. None if there is no model there."""
+    remote = storage.is_remote(uri)
+    if uri.endswith(".xml") and remote:  # an OpenVINO graph's weights and classes lie beside it
+        folder = _on_this_machine(storage.parent_of(uri))
+        return folder and folder / storage.name_of(uri)
+    if not (entry := storage.stat(uri)):
+        if any(storage.stat(f"{uri}/{name}") for name in _DESCRIPTIONS):
+            listed = storage.list_files(uri, recursive=False)
+            files = [file for file in listed if file.uri.endswith(_FOLDER_SUFFIXES)]
+            return downloaded(files) if remote else Path(uri)
+        entry = storage.stat(f"{uri}/{MODEL_FILE}")
+    if entry is None:
+        return None
+    return downloaded([entry]) / storage.name_of(entry.uri) if remote else Path(entry.uri)

@@ -15,12 +15,13 @@ from pipeline.detectors import Precision
 from pipeline.storage.cache import cached
 
 
-def engine_settings(precision: Precision) -> dict[str, Any]:
+def engine_settings(precision: Precision, snippets: bool = False) -> dict[str, Any]:
+    """Snippets fuse a transformer's attention, but keep shortcuts from fusing into convolutions."""
     return {
         "ENABLE_CPU_PINNING": False,  # actors that share a node would pin the same cores
         # Left to itself, OpenVINO would use bf16 on some nodes and not on others.
         "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
-        "SNIPPETS_MODE": "DISABLE",  # snippets keep shortcuts from fusing into convolutions
+        "SNIPPETS_MODE": "ENABLE" if snippets else "DISABLE",
     }
 
 
@@ -33,6 +34,8 @@ class OpenVinoRunner:
         threads: int,
         precision: Precision = "int8",
         example_shape: Sequence[int] | None = None,
+        *,
+        snippets: bool = False,
     ) -> None:
         """`graph` is an OpenVINO model, or a path from `compiled_graph`.
 
@@ -41,7 +44,7 @@ class OpenVinoRunner:
         from pipeline.detectors.quiet_openvino import openvino
 
         core = openvino.Core()
-        settings = engine_settings(precision)
+        settings = engine_settings(precision, snippets)
         settings |= {"NUM_STREAMS": threads, "INFERENCE_NUM_THREADS": threads}
         if isinstance(graph, Path):
             # The compiled model reads its weights from this mapping for as long as it lives.
@@ -62,7 +65,11 @@ class OpenVinoRunner:
 
 
 def compiled_graph(
-    key: object, build: str, *arguments: object, precision: Precision = "int8"
+    key: object,
+    build: str,
+    *arguments: object,
+    precision: Precision = "int8",
+    snippets: bool = False,
 ) -> Path:
     """A graph compiled for this kind of CPU, once per machine.
 
@@ -71,21 +78,23 @@ def compiled_graph(
     """
     from pipeline.detectors.quiet_openvino import openvino
 
+    settings = engine_settings(precision, snippets)
+
     def make(path: Path) -> None:
         # In a process of its own, so that the actor never holds torch's or the compiler's memory.
         with Helper() as helper:
-            helper.call(f"{__name__}:_compile", build, arguments, precision, path)
+            helper.call(f"{__name__}:_compile", build, arguments, settings, path)
 
     core = openvino.Core()
     cpu = [
         core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
     ]
-    return cached("engines", fingerprint(key, precision, cpu, openvino.__version__), make)
+    return cached("engines", fingerprint(key, settings, cpu, openvino.__version__), make)
 
 
-def _compile(build: str, arguments: Sequence[object], precision: Precision, path: Path) -> None:
+def _compile(build: str, arguments: Sequence[object], settings: dict[str, Any], path: Path) -> None:
     from pipeline.detectors.quiet_openvino import openvino
 
     graph = pkgutil.resolve_name(build)(*arguments)
-    compiled = openvino.Core().compile_model(graph, "CPU", engine_settings(precision))
+    compiled = openvino.Core().compile_model(graph, "CPU", settings)
     path.write_bytes(compiled.export_model().getbuffer())

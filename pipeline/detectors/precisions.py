@@ -1,7 +1,15 @@
 """The one rule for which precision a model runs in."""
 
+from typing import get_args
+
 from pipeline.core.errors import UsageError
 from pipeline.detectors import Device, Precision
+
+
+def check_choices(device: str, precision: str) -> None:
+    for name, value, kind in (("device", device, Device), ("precision", precision, Precision)):
+        if value not in get_args(kind):
+            raise UsageError(f"--{name} must be one of {', '.join(get_args(kind))}.")
 
 
 def choose_precision(

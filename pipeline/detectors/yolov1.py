@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import INT8_GRAPH_VERSION, Detector, Device, Portable, Precision
 from pipeline.detectors.cpu import CpuDetector
 from pipeline.detectors.engine import OpenVinoRunner, compiled_graph
@@ -11,11 +12,13 @@ from pipeline.detectors.precisions import choose_precision
 from pipeline.detectors.processing import processing_of
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.yolov1.files import ModelFile
+from pipeline.yolov1.trunk import fetch_trunk
 
 
 @dataclass(frozen=True)
 class YoloV1Model:
     file: ModelFile
+    origin = None
 
     @property
     def id(self) -> str:
@@ -49,7 +52,9 @@ class YoloV1Model:
             no_int8=None if card.calibration else no_int8,
         )
 
-    def pin(self) -> Sequence[str]:
+    def pin(self, progress: Progress = SILENT) -> Sequence[str]:
+        if self.file.needs_trunk:
+            fetch_trunk(progress=progress)
         return self.file.pin()
 
     def portable(self) -> Portable:

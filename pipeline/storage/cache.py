@@ -3,12 +3,16 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
+from pipeline.core.digest import fingerprint
 from pipeline.core.errors import StorageError, UsageError
+from pipeline.core.limits import MIB
+from pipeline.storage import files
+from pipeline.storage.store import Entry
 
 
 def cache_folder(kind: str) -> Path:
@@ -34,6 +38,20 @@ def cached(kind: str, name: str, make: Callable[[Path], object]) -> Path:
             "Set LOOKONCE_CACHE to a writable folder with free space."
         ) from error
     return path
+
+
+def downloaded(entries: Sequence[Entry]) -> Path:
+    """A local copy of these files of one remote folder, in a folder of the same name."""
+    name = files.name_of(files.parent_of(entries[0].uri))
+
+    def download(folder: Path) -> None:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for entry in entries:
+            destination = folder / name / files.name_of(entry.uri)
+            with files.open_seekable(entry) as source, destination.open("wb") as copy:
+                shutil.copyfileobj(source, copy, MIB)
+
+    return cached("downloads", fingerprint([(e.uri, e.version) for e in entries]), download) / name
 
 
 def file_hash(path: Path) -> str:

@@ -1,18 +1,20 @@
 """A model registry: immutable versions, and one small file that says which is current.
 
 registry.json                       the versions promoted so far; the last is current
-versions/0001/model.safetensors
+versions/0001/model.safetensors     or whichever files the model has
 versions/0001/thresholds.json       if a target precision is set
 versions/0001/version.json          written last
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from pipeline.core.errors import UsageError
 from pipeline.storage import files
 from pipeline.storage.documents import read_document, write_document
 
-FORMAT_VERSION = 1
+INDEX_FORMAT = 1
+VERSION_FORMAT = 2  # 1 held only YOLOv1 models, and lacks the fields from `gain` on
 MODEL_FILE = "model.safetensors"
 
 
@@ -25,10 +27,20 @@ class Version:
     map: float | None = None  # VOC07, on the images that it was promoted on
     images: int = 0
     target_precision: float | None = None
+    #: The change in mAP from the version before, then the ends of its 95% interval.
+    gain: Sequence[float] | None = None
+    files: Sequence[str] = (MODEL_FILE,)
+    name: str | None = None  # in place of files, for a model that is built in
+    find: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+    tile: int | None = None
 
     @property
     def model_uri(self) -> str:
-        return f"{self.folder}/{MODEL_FILE}"
+        """What to give as `--model`, beside `find`, `classes` and `tile`."""
+        if self.name:
+            return self.name
+        return f"{self.folder}/{self.files[0]}" if len(self.files) == 1 else self.folder
 
     @property
     def thresholds_uri(self) -> str | None:
@@ -52,14 +64,16 @@ class Registry:
         return [self._version(int(files.name_of(folder))) for folder in folders]
 
     def next_place(self) -> tuple[int, str]:
+        """The next version's number and folder, emptied of what a failed promotion left."""
         number = max((version.number for version in self.versions()), default=0) + 1
+        files.delete([entry.uri for entry in files.list_files(self._folder(number))])
         return number, self._folder(number)
 
     def commit(self, version: Version) -> None:
         """Make current a version whose files are already in its folder."""
         described = asdict(version)
         del described["folder"]  # so that a registry can be moved
-        write_document(f"{version.folder}/version.json", FORMAT_VERSION, described)
+        write_document(f"{version.folder}/version.json", VERSION_FORMAT, described)
         self._write_history([*self._history(), version.number])
 
     def roll_back(self) -> Version:
@@ -71,14 +85,14 @@ class Registry:
 
     def _history(self) -> list[int]:
         exists = files.stat(self._index)
-        return read_document(self._index, FORMAT_VERSION)["history"] if exists else []
+        return read_document(self._index, INDEX_FORMAT)["history"] if exists else []
 
     def _write_history(self, history: list[int]) -> None:
-        write_document(self._index, FORMAT_VERSION, {"history": history})
+        write_document(self._index, INDEX_FORMAT, {"history": history})
 
     def _folder(self, number: int) -> str:
         return f"{self.uri}/versions/{number:04}"
 
     def _version(self, number: int) -> Version:
         folder = self._folder(number)
-        return Version(folder=folder, **read_document(f"{folder}/version.json", FORMAT_VERSION))
+        return Version(folder=folder, **read_document(f"{folder}/version.json", VERSION_FORMAT))

@@ -15,6 +15,7 @@ from pipeline.core.kinds import without_suffix
 from pipeline.core.limits import MAX_IMAGE_LABEL_BYTES
 from pipeline.core.pictures import decode
 from pipeline.core.records import Sample
+from pipeline.detectors.catalogue import ModelLike, open_yolov1
 from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import Input, find_input, no_images
 from pipeline.storage import Entry
@@ -29,11 +30,11 @@ if TYPE_CHECKING:
     from pipeline.yolov1.networks import Network
 
 
-def load_model(model: PathLike = DEFAULT_MODEL) -> "Network":
-    """A plain fp32 module in eval mode. It takes RGB in 0-1, [N, 3, input_size, input_size]."""
+def load_model(model: ModelLike = DEFAULT_MODEL) -> "Network":
+    """A YOLOv1 as an fp32 module in eval mode. It takes RGB in 0-1, [N, 3, side, side]."""
     from pipeline.yolov1.weights import load_network
 
-    return load_network(open_model_file(model))
+    return load_network(open_yolov1(model, "load_model", "Run it with pipeline.load_detector."))
 
 
 def import_darknet(

@@ -1,17 +1,20 @@
 """`lookonce models promote` and `rollback`."""
 
-import shutil
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
 
 from pipeline import storage
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.names import counted, first_few
 from pipeline.core.progress import SILENT, Progress
+from pipeline.detectors import Device, Model, Precision
+from pipeline.detectors.catalogue import ModelLike, Names, open_model, open_version
+from pipeline.detectors.registered import store_model
 from pipeline.inputs.sources import find_input
 from pipeline.metrics.ap import mean_ap
-from pipeline.metrics.comparison import regressions
+from pipeline.metrics.comparison import ENOUGH_IMAGES, compare_rankings
+from pipeline.metrics.ranking import Ranking
 from pipeline.results.ledger import Ledger
 from pipeline.results.scoring import stored_ranking
 from pipeline.storage.files import PathLike
@@ -20,20 +23,47 @@ from pipeline.storage.registry import Registry, Version
 from pipeline.workflows.calibrate import fit_from_output
 from pipeline.workflows.detect import detect
 from pipeline.workflows.places import lasting_folder
-from pipeline.yolov1.files import ModelFile, open_model_file
 
 
 def promote(
     registry: PathLike,
-    candidate: PathLike,
+    candidate: ModelLike | None = None,
     *,
+    find: Names | None = None,
+    classes: Names | None = None,
+    tile: int | None = None,
     val: PathLike | None = None,
+    labels: PathLike | None = None,
+    split: str | None = None,
     target_precision: float | None = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workers: int | None = None,
+    verbose: bool = False,
     progress: Progress = SILENT,
-    **options: Any,
 ) -> Version:
-    """Make `candidate` current, unless it is worse on `val`. `options` go to `detect`."""
-    store, model = Registry(lasting_folder(registry)), open_model_file(candidate)
+    """Make `candidate` the current version, unless it is worse than that one on `val`."""
+    if candidate is None and find is None:
+        raise UsageError("Name the CANDIDATE, or give --find.")
+    store = Registry(lasting_folder(registry))
+    model = open_model(candidate, find=find, classes=classes, tile=tile)
+
+    def score(contestant: Model, val: PathLike, scores: str) -> Ledger:
+        progress.say(f"Scoring {contestant.id}.")
+        detect(
+            val,
+            f"{scores}/{contestant.id}",
+            model=contestant,
+            labels=labels,
+            split=split,
+            device=device,
+            precision=precision,
+            workers=workers,
+            verbose=verbose,
+            progress=progress,
+        )
+        return Ledger(f"{scores}/{contestant.id}")
+
     with exclusive(store.uri, progress) as lease:
         current = store.current()
         target_precision = target_precision or (current.target_precision if current else None)
@@ -45,23 +75,28 @@ def promote(
                 "Promotion needs labelled images to judge the candidate on. Add --val."
             )
 
-        measured: dict[str, Any] = {}
         number, folder = store.next_place()
-        if val:
-            rival = open_model_file(current.model_uri) if current else model
-            ledger, measured = _judge(model, rival, val, store, progress, options)
         version = Version(
             folder=folder,
             number=number,
             model=model.id,
             promoted_at=datetime.now(UTC).isoformat(timespec="seconds"),
             target_precision=target_precision,
-            **measured,
         )
-        if version.thresholds_uri and target_precision:
-            fit_from_output(ledger, model.id, target_precision).save(version.thresholds_uri)
-        with model.path.open("rb") as source, storage.writing(version.model_uri) as copy:
-            shutil.copyfileobj(source, copy)
+        if val:
+            scores = f"{store.uri}/scores/{_state_of(val, labels, split)}"
+            rival = open_version(current) if current and current.model != model.id else None
+            seen = model.trained_on() | (rival.trained_on() if rival else set())
+            ledger = score(model, val, scores)
+            ranking = stored_ranking(ledger, model.id, without=seen)
+            _require_enough(ranking, val, deciding=rival is not None)
+            version = replace(version, map=mean_ap(ranking), images=ranking.images)
+            if rival:
+                theirs = stored_ranking(score(rival, val, scores), rival.id, without=seen)
+                version = replace(version, gain=_gain(model, ranking, rival, theirs))
+            if version.thresholds_uri and target_precision:
+                fit_from_output(ledger, model.id, target_precision).save(version.thresholds_uri)
+        version = store_model(model, version)
         check_held(lease)
         store.commit(version)
     return version
@@ -80,41 +115,34 @@ def existing_registry(path: PathLike) -> Registry:
     return store
 
 
-def _judge(
-    model: ModelFile,
-    rival: ModelFile,
-    val: PathLike,
-    store: Registry,
-    progress: Progress,
-    options: dict[str, Any],
-) -> tuple[Ledger, dict[str, Any]]:
-    """The candidate's scored OUTPUT and its figures. A worse candidate is refused."""
-    found = find_input(val, labels=options.get("labels"), split=options.get("split"))
-    # A folder per state of the images, so that both models are scored on exactly the same ones.
-    state = fingerprint(
+def _state_of(val: PathLike, labels: PathLike | None, split: str | None) -> str:
+    """Changes with the images and their labels, so both models are scored on the very same."""
+    found = find_input(val, labels=labels, split=split)
+    return fingerprint(
         [(s.entry.uri, s.entry.version, s.labels_version, s.splits) for s in found.sources]
     )
-    seen = model.trained_on() | rival.trained_on()
-    ledgers, rankings = {}, {}
-    for contestant in {model.id: model, rival.id: rival}.values():
-        progress.say(f"Scoring {contestant.id}.")
-        output = f"{store.uri}/scores/{state}/{contestant.id}"
-        detect(val, output, model=contestant, progress=progress, **options)
-        ledgers[contestant.id] = Ledger(output)
-        rankings[contestant.id] = stored_ranking(
-            ledgers[contestant.id], contestant.id, without=seen
-        )
 
-    ranking = rankings[model.id]
+
+def _require_enough(ranking: Ranking, val: PathLike, deciding: bool) -> None:
     if not any(len(own.truth_images) for own in ranking.classes.values()):
         raise UsageError(
-            f"{val} has no labelled objects of the candidate's classes on "
-            "images that neither model "
-            "was trained on. Give other images as --val."
+            f"{val} has no labelled objects of the candidate's classes on images that neither "
+            "model was trained on. Give other images as --val."
         )
-    if worse := regressions(ranking, rankings[rival.id]):
+    if deciding and ranking.images < ENOUGH_IMAGES:
         raise UsageError(
-            f"{model.id} was not promoted: on {counted(ranking.images, 'image')} it is worse than "
+            f"{val} has {counted(ranking.images, 'labelled image')} that neither model was "
+            f"trained on, which is too few to decide. Give at least {ENOUGH_IMAGES} as --val."
+        )
+
+
+def _gain(model: Model, ours: Ranking, rival: Model, theirs: Ranking) -> list[float] | None:
+    """The change in mAP and its interval. A candidate that is surely worse is refused."""
+    if (comparison := compare_rankings(ours, theirs)) is None:
+        return None
+    if worse := comparison.regressions():
+        raise UsageError(
+            f"{model.id} was not promoted: on {counted(ours.images, 'image')} it is worse than "
             f"{rival.id} {first_few(worse)}."
         )
-    return ledgers[model.id], {"map": mean_ap(ranking), "images": ranking.images}
+    return [comparison.mean.change, *comparison.mean.interval()]
