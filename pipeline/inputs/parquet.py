@@ -20,6 +20,7 @@ from pipeline.storage.archives import Archive, Member, blaming_the_shard, check_
 
 _IMAGE_COLUMNS = ("image", "img", "jpg", "jpeg", "png", "webp", "bytes", "image_bytes", "content")
 _NAME_COLUMNS = ("key", "path", "file_name", "filename", "name", "image_id", "id")
+_LARGEST_ADDRESSABLE_GROUP = 256 * MIB  # reaching a row costs all of its group that precedes it
 
 
 @contextmanager
@@ -28,8 +29,9 @@ def open_parquet(entry: Entry) -> Iterator[Archive]:
     with storage.open_seekable(entry) as file, ExitStack() as cleanup, blaming_the_shard(entry):
         rows, archive = ParquetImages(file, cleanup), Archive(all_images=True)
         check_expansion(rows.unpacked_bytes, entry)
+        archive.addressable = rows.largest_group <= _LARGEST_ADDRESSABLE_GROUP
         for row, name in enumerate(rows.names()):
-            archive.add(name, Member(rows.mean_size, partial(rows.read, row)))
+            archive.add(name, Member(rows.mean_size, partial(rows.read, row), place=row))
         yield archive
 
 
@@ -46,6 +48,7 @@ class ParquetImages:
         layout = self._file.metadata
         groups = list(map(layout.row_group, range(layout.num_row_groups)))
         self.unpacked_bytes = sum(group.total_byte_size for group in groups)
+        self.largest_group = max((group.total_byte_size for group in groups), default=0)
         self.mean_size = self.unpacked_bytes // max(layout.num_rows, 1)
         self._starts = [0, *accumulate(group.num_rows for group in groups)]
         self._stream: Iterator[bytes | None] | None = None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from pipeline.annotations.discovery import Label, read_label
 from pipeline.annotations.named import NamedLabels
@@ -28,6 +28,8 @@ class Slice:
     parts: int = 1
     remarks: Counter[str] = field(default_factory=Counter)
     failures: dict[str, str] = field(default_factory=dict)  # loose files that could not be read
+    #: Each sample's place and size in its shard, while `ranges.fetched` has yet to read its bytes.
+    places: list[tuple[Any, int]] = field(default_factory=list)
 
 
 class Reader(Protocol):

@@ -32,7 +32,7 @@ class ShardReader:
         self, sources: Sequence[Source], labels: NamedLabels | None, skip_parts: Container[int]
     ) -> Iterator[Slice]:
         [source] = sources
-        return _slice_shard(source, labels, skip_parts)
+        return slice_shard(source, labels, skip_parts)
 
     @contextmanager
     def originals(self, entry: Entry) -> Iterator[Callable[[str], bytes | None]]:
@@ -44,8 +44,8 @@ def open_shard(entry: Entry) -> AbstractContextManager[Archive]:
     return open_parquet(entry) if suffix_of(entry.uri) == "parquet" else open_archive(entry)
 
 
-def _slice_shard(
-    source: Source, named: NamedLabels | None, skip_parts: Container[int]
+def slice_shard(
+    source: Source, named: NamedLabels | None, skip_parts: Container[int], defer: bool = False
 ) -> Iterator[Slice]:
     uri = printable(source.name)
     with open_shard(source.entry) as archive:
@@ -57,12 +57,12 @@ def _slice_shard(
         if not images:
             remarks["a shard holds no images"] += 1
         runs = list(batched(((name, members[name].size) for name in labels), SLICE_IMAGES)) or [[]]
+        defer = defer and archive.addressable
 
         def read(name: str) -> Sample:
             found = labels[name]
-            sample = sample_of(
-                f"{uri}#{name}", uri, name, members[name], found.label if found else None
-            )
+            member = members[name]._replace(read=bytes) if defer else members[name]
+            sample = sample_of(f"{uri}#{name}", uri, name, member, found.label if found else None)
             if named and found:
                 return replace(sample, label_id=named.index.id_of(found))
             return sample
@@ -70,7 +70,9 @@ def _slice_shard(
         for part, names in enumerate(runs):
             if part not in skip_parts:
                 samples = list(map(read, names))
-                yield Slice([source], samples, part, len(runs), Counter() if part else remarks)
+                places = [(members[name].place, members[name].size) for name in names if defer]
+                noted = Counter() if part else remarks
+                yield Slice([source], samples, part, len(runs), noted, places=places)
 
 
 def _image_names(archive: Archive) -> Iterator[str]:

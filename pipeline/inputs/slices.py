@@ -10,7 +10,7 @@ from pipeline.core.kinds import Kind
 from pipeline.core.records import Sample
 from pipeline.inputs.loose import LooseReader
 from pipeline.inputs.reader import Reader, Slice
-from pipeline.inputs.shards import ShardReader
+from pipeline.inputs.shards import ShardReader, slice_shard
 from pipeline.inputs.sources import (
     Input,
     Source,
@@ -23,8 +23,14 @@ def reader_for(kind: Kind) -> Reader:
 
 
 def read_slices(
-    sources: Sequence[Source], labels: NamedLabels | None, skip_parts: Container[int] = ()
+    sources: Sequence[Source],
+    labels: NamedLabels | None,
+    skip_parts: Container[int] = (),
+    defer: bool = False,
 ) -> Iterator[Slice]:
+    """With `defer`, a shard that allows it gives the places of its images, not their bytes."""
+    if defer and sources[0].kind is Kind.SHARD:
+        return slice_shard(sources[0], labels, skip_parts, defer=True)
     return reader_for(sources[0].kind).slices(sources, labels, skip_parts)
 
 

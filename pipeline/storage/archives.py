@@ -11,7 +11,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Member(NamedTuple):
     size: int
     read: Callable[[], bytes]
     version: str = ""
+    place: Any = None  # where a shard keeps it: a tar offset, a `ZipInfo` or a Parquet row
 
     @classmethod
     def of(cls, entry: Entry) -> "Member":
@@ -53,6 +54,7 @@ class Archive:
     all_images: bool = False  # Parquet rows are images whatever they are called
     remarks: Counter[str] = field(default_factory=Counter)
     aliases: dict[str, str] = field(default_factory=dict)  # other keys that stored rows may have
+    addressable: bool = False  # a member can be read from its place, without all that precedes it
 
     def find(self, key: str) -> Member | None:
         """The member behind the `key` of a stored row."""
@@ -72,7 +74,8 @@ def open_archive(entry: Entry) -> Iterator[Archive]:
         if suffix_of(entry.uri) == "zip":
             yield _index_zip(file, entry)
         else:
-            yield _index_tar(_uncompressed(file, entry, cleanup))
+            plain = _uncompressed(file, entry, cleanup)
+            yield replace(_index_tar(plain), addressable=plain is file)
 
 
 @contextmanager
@@ -125,8 +128,8 @@ def _index_tar(file: IO[bytes]) -> Archive:
         with tarfile.open(fileobj=file, mode="r:") as tar:
             for info in tar:
                 if info.isreg() and not info.issparse():
-                    member = Member(info.size, partial(read, info.offset_data, info.size))
-                    archive.add(info.name, member)
+                    reader = partial(read, info.offset_data, info.size)
+                    archive.add(info.name, Member(info.size, reader, place=info.offset_data))
                 elif target := archive.members.get(_link_target(info)):
                     archive.add(info.name, target)
                 elif not info.isdir():
@@ -165,6 +168,7 @@ def _index_zip(file: IO[bytes], entry: Entry) -> Archive:
             ) from error
 
     zipped, archive = zipfile.ZipFile(file), Archive()
+    archive.addressable = all(map(_is_plainly_zipped, zipped.infolist()))
     check_expansion(sum(info.file_size for info in zipped.infolist()), entry)
     for info in zipped.infolist():
         if not info.is_dir():
@@ -172,8 +176,13 @@ def _index_zip(file: IO[bytes], entry: Entry) -> Archive:
             if info.create_system == _WINDOWS and (escaped := printable(name)) != name:
                 name = name.encode(errors="surrogateescape").decode("cp850")  # not UTF-8 after all
                 archive.aliases[escaped] = name
-            archive.add(name, Member(info.file_size, partial(read, info)))
+            archive.add(name, Member(info.file_size, partial(read, info), place=info))
     return archive
+
+
+def _is_plainly_zipped(info: zipfile.ZipInfo) -> bool:
+    encrypted = info.flag_bits & 1
+    return not encrypted and info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
