@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
+from pipeline.detectors.catalogue import open_model
 from pipeline.detectors.yolov1 import YoloV1Model
 from pipeline.yolov1 import trunk
-from pipeline.yolov1.files import BUNDLED, open_model_file
+from pipeline.yolov1.files import BUNDLED, FORMAT_VERSION, open_model_file
 from pipeline.yolov1.grid import cell_corners, decode, encode
 from pipeline.yolov1.losses import paper_loss, tuned_loss
 from pipeline.yolov1.nms import suppress
@@ -159,7 +160,7 @@ def test_a_models_id_follows_its_weights_and_not_its_calibration(model, worse_mo
 def test_wrong_model_files_are_refused(model, tmp_path):
     whole = model.read_bytes()
     torch.save({}, tmp_path / "pickle")
-    later = whole.replace(b'format_version\\": 1', b'format_version\\": 2')
+    later = whole.replace(b'format_version\\": %d' % FORMAT_VERSION, b'format_version\\": 9')
     put(tmp_path, {"cut": whole[:-9], "flipped": whole[:-1] + b"\x07", "later": later})
     causes = {
         "pickle": "not a lookonce",
@@ -169,7 +170,7 @@ def test_wrong_model_files_are_refused(model, tmp_path):
     }
     for name, cause in (causes | {"absent": "no model at"}).items():
         with pytest.raises(UsageError, match=cause):
-            open_model_file(tmp_path / name)
+            open_model(tmp_path / name)
 
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):
