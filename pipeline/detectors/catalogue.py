@@ -9,6 +9,7 @@ from pipeline.core.errors import UsageError
 from pipeline.detectors import Model, coco
 from pipeline.detectors.registered import RegisteredModel
 from pipeline.detectors.selection import keep_classes
+from pipeline.detectors.tiling import with_tiles
 from pipeline.detectors.wrapper import innermost
 from pipeline.detectors.yolov1 import YoloV1Model
 from pipeline.storage.cache import downloaded
@@ -40,12 +41,14 @@ def open_model(
     tile: int | None = None,
 ) -> Model:
     """Describe a model without loading it. None is the default: `voc`, or OWL-ViT with `find`."""
-    if find is not None or tile is not None:
-        raise UsageError("No model takes --find or --tile.")
+    if find is not None:
+        raise UsageError("No model takes --find.")
     if model is None or isinstance(model, str | os.PathLike):
         model = _named(os.fspath(DEFAULT_MODEL if model is None else model))
     elif isinstance(model, ModelFile):
         model = YoloV1Model(model)
+    if tile is not None:
+        model = with_tiles(model, tile)
     return model if classes is None else keep_classes(model, classes)
 
 
@@ -59,7 +62,7 @@ def open_yolov1(model: ModelLike, needed_by: str, remedy: str) -> ModelFile:
 
 def open_version(version: Version) -> Model:
     model = open_model(
-        version.model_uri, find=version.find, classes=version.classes, tile=version.tile
+        version.model_uri, find=version.find, classes=version.classes, tile=version.tile or 0
     )
     return RegisteredModel(model, version)
 
