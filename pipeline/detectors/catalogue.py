@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline import storage
 from pipeline.core.errors import UsageError
-from pipeline.detectors import Model, coco
+from pipeline.detectors import Model, coco, hub
 from pipeline.detectors.registered import RegisteredModel
 from pipeline.detectors.selection import keep_classes
 from pipeline.detectors.tiling import with_tiles
@@ -41,10 +41,12 @@ def open_model(
     tile: int | None = None,
 ) -> Model:
     """Describe a model without loading it. None is the default: `voc`, or OWL-ViT with `find`."""
-    if find is not None:
-        raise UsageError("No model takes --find.")
-    if model is None or isinstance(model, str | os.PathLike):
-        model = _named(os.fspath(DEFAULT_MODEL if model is None else model))
+    if model is None:
+        model = DEFAULT_MODEL if find is None else hub.DEFAULT_FINDER
+    if isinstance(model, str | os.PathLike):
+        model = _named(os.fspath(model), find)
+    elif find is not None:
+        raise hub.cannot_find(model.id)
     elif isinstance(model, ModelFile):
         model = YoloV1Model(model)
     if tile is not None:
@@ -71,21 +73,31 @@ def built_in_names() -> list[str]:
     return [*bundled_names(), coco.NAME]
 
 
-def _named(name: str) -> Model:
+def _named(name: str, find: Names | None) -> Model:
+    if hub.is_hub_name(name):
+        return hub.open_hub_model(name, find)
+    path = None if name in built_in_names() else _on_this_machine(storage.resolve(name))
+    if path and hub.recognises(path):
+        return hub.open_hub_model(path, find)
+    model = _with_fixed_classes(name, path)
+    if find is not None:
+        raise hub.cannot_find(name)
+    return model
+
+
+def _with_fixed_classes(name: str, path: Path | None) -> Model:
     if name == coco.NAME:
         return coco.CocoModel()
     if name in bundled_names():
         return YoloV1Model(open_model_file(name))
-    uri = storage.resolve(name)
-    if not storage.stat(uri) and (current := Registry(uri).current()):
+    if path:
+        return YoloV1Model(read_model_file(path, name))
+    if current := Registry(storage.resolve(name)).current():
         return open_version(current)
-    path = _on_this_machine(uri)
-    if path is None:
-        raise UsageError(
-            f"There is no model at {name}. Give one of {', '.join(built_in_names())}, "
-            "hf:OWNER/NAME, a model file or folder, a finished training folder, or a registry."
-        )
-    return YoloV1Model(read_model_file(path, name))
+    raise UsageError(
+        f"There is no model at {name}. Give one of {', '.join(built_in_names())}, "
+        "hf:OWNER/NAME, a model file or folder, a finished training folder, or a registry."
+    )
 
 
 def _on_this_machine(uri: str) -> Path | None:
