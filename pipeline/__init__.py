@@ -3,7 +3,7 @@
 import pipeline
 
 result = pipeline.detect("s3://bucket/shards", "labels")
-network = pipeline.load_model("voc")
+boxes = pipeline.load_detector("voc").predict("photo.jpg")
 """
 
 from importlib import import_module
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pipeline.workflows.detect import detect
     from pipeline.workflows.evaluate import evaluate
     from pipeline.workflows.export import export
+    from pipeline.workflows.forget import forget
+    from pipeline.workflows.load_detector import load_detector
     from pipeline.workflows.models import load_model
     from pipeline.workflows.pack import pack
     from pipeline.workflows.train import train
@@ -27,6 +29,8 @@ __all__ = [
     "detect",
     "evaluate",
     "export",
+    "forget",
+    "load_detector",
     "load_model",
     "pack",
     "train",

@@ -61,7 +61,7 @@ def test_boxes_are_pixels_of_the_original(detect, tmp_path):
 
 def test_every_table_keeps_its_schema_when_it_has_no_rows(detect, tmp_path):
     detect(put(tmp_path / "in", {"black.png": encoded(Image.new("RGB", (9, 5)))}))
-    schemas = UNIT_TABLES | {
+    schemas = {name: UNIT_TABLES[name] for name in ("detections", "images", "matches")} | {
         "ap": AP,
         "ap_history": AP_HISTORY,
         "runs": RUNS,

@@ -13,19 +13,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pipeline.core.digest import content_hash
-from pipeline.core.errors import UsageError
 from pipeline.report.accuracy import accuracy_of
 from pipeline.report.page import write_report
-from pipeline.results.ledger import Ledger
-from pipeline.storage.registry import Registry
+from pipeline.results import Output
 from pipeline.workflows.nightly import nightly
-from pipeline.workflows.promote import promote, rollback
-from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.spec import ModelCard
 from pipeline.yolov1.weights import save_network
 from tests.conftest import require
-from tests.support.models import colour_network, save_colour_model
+from tests.support.models import colour_network
 from tests.support.results import table
 from tests.support.scenes import labelled_files, put, scene, shard, voc_xml
 
@@ -57,38 +52,6 @@ def webhook(status):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/secret-token", received
         server.shutdown()
-
-
-def test_promotion_refuses_the_worse_and_rollback_undoes_it(
-    in_process, model, worse_model, val, place
-):
-    registry = f"{place}/registry"
-    promote(registry, worse_model)
-    with pytest.raises(UsageError, match="--val"):
-        promote(registry, model)
-    assert promote(registry, model, val=val).number == 2
-    with pytest.raises(UsageError, match=r"worse than .* overall .* on blue"):
-        promote(registry, worse_model, val=val)
-    assert open_model_file(registry).id == open_model_file(model).id
-    assert (
-        rollback(registry).model == open_model_file(registry).id == open_model_file(worse_model).id
-    )
-    assert promote(registry, model, val=val).number == 3 == len(Registry(registry).versions())
-
-
-def test_a_loss_on_one_class_is_refused_even_if_the_mean_holds(
-    in_process, worse_model, val, tmp_path
-):
-    promote(tmp_path / "registry", worse_model)
-    with pytest.raises(UsageError, match=r"than \S+ on red by [\d.]+ AP\.$"):
-        promote(tmp_path / "registry", save_colour_model(tmp_path / "m", (0, 1, 1)), val=val)
-
-
-def test_promotion_leaves_out_what_either_model_was_trained_on(in_process, val, tmp_path):
-    hashes = [content_hash(scene(n, 2).png()) for n in range(1000, 1040)]
-    promote(tmp_path / "registry", save_colour_model(tmp_path / "a", trained_on=hashes[:10]))
-    equal = save_colour_model(tmp_path / "b", trained_on=hashes[5:25])
-    assert promote(tmp_path / "registry", equal, val=val).images == 15
 
 
 def test_quiet_and_ordinary_nights_succeed_and_a_burst_of_errors_is_flagged(night, tmp_path):
@@ -178,7 +141,7 @@ def test_names_stay_text_in_a_browser(detect, tmp_path):
 
 def test_the_pages_error_counts_follow_min_score(detect, tmp_path):
     run = detect(put(tmp_path / "in", labelled_files(range(20), 3)), min_score=0.6)
-    outcomes = accuracy_of(Ledger(run.output), run.model).outcomes
+    outcomes = accuracy_of(Output(run.output), run.model).outcomes
     assert outcomes["correct"] + outcomes["missed"] == 60 and outcomes["missed"] > 0
     assert sum(outcomes.values()) - outcomes["missed"] == len(table(run.output, "detections"))
 

@@ -7,11 +7,10 @@ import threading
 
 import pytest
 
-from pipeline import storage
 from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.progress import SILENT
 from pipeline.inputs import sources
-from pipeline.results.ledger import Ledger
+from pipeline.results import Output
 from pipeline.results.runs import Run
 from pipeline.storage import lease, local, parquet
 from pipeline.workflows.detect import UnfinishedError
@@ -43,13 +42,14 @@ def test_a_rerun_labels_only_what_is_new_or_changed(detect, place):
     for change in (
         labelled_files([10]),
         {"00006.png": scene(60).png()},
-        {"00007.xml": scene(70).xml()},
     ):
         put(source, change)
         assert detect(source, output).tally.images == 1
+    run = detect(put(source, {"00007.xml": scene(70).xml()}), output)
+    assert (run.tally.images, run.tally.rescored) == (0, 1)
     detect(source, f"{place}/fresh")
     assert_same_results(output, f"{place}/fresh")
-    assert table(output, "runs").images.tolist() == [10, 0, 1, 1, 1]
+    assert table(output, "runs").images.tolist() == [10, 0, 1, 1, 0]
 
 
 def test_a_shorter_shard_leaves_no_stale_rows_on_any_night(
@@ -147,15 +147,6 @@ def test_too_many_bad_images_fail_the_run(detect, inputs, out):
     assert len(table(out, "images")) == 10
 
 
-def test_an_output_that_is_not_ours_or_not_whole_is_refused(detect, inputs, out, tmp_path):
-    detect(put(inputs, labelled_files([0])))
-    storage.delete(parquet.table_files(f"{out}/detections"))
-    with pytest.raises(UsageError, match="has been deleted"):
-        detect()
-    with pytest.raises(UsageError, match="no record of"):
-        detect(output=put(tmp_path / "theirs", {"images/cat.jpg": b"x"}))
-
-
 class Death(BaseException):
     pass
 
@@ -243,7 +234,7 @@ def test_a_run_that_went_silent_on_another_machine_is_replaced_and_knows_it(tmp_
 
 def test_planning_makes_no_request_per_unit(detect, inputs, out, small_slices, monkeypatch):
     detect(put(inputs, labelled_files(range(80))))
-    assert len(Ledger(str(out)).units) == 20
+    assert len(Output(out).units) == 20
     reads, real = [], local.LocalStore.read
     monkeypatch.setattr(
         local.LocalStore, "read", lambda *given: reads.append(given) or real(*given)
@@ -256,7 +247,10 @@ def test_tables_from_a_later_version_are_refused(detect, inputs, out):
     detect(put(inputs, labelled_files([0])))
     uri = f"{out}/_lookonce/ledger.parquet"
     parquet.write_table(
-        uri, parquet.read_table(uri).replace_schema_metadata({"lookonce.format_version": "2"})
+        uri,
+        parquet.read_table(uri, supported=2).replace_schema_metadata(
+            {"lookonce.format_version": "3"}
+        ),
     )
     with pytest.raises(UsageError, match="Upgrade lookonce"):
         detect()

@@ -15,8 +15,7 @@ from pipeline.core.errors import LookonceError, UsageError
 from pipeline.inputs.sources import find_input, group_sources
 from pipeline.metrics.matching import Outcome
 from pipeline.metrics.thresholds import fit_thresholds
-from pipeline.results.ledger import Ledger
-from pipeline.results.scoring import stored_ranking
+from pipeline.results import Output
 from pipeline.storage.parquet import BOX_COLUMNS
 from pipeline.training.dataset import survey
 from tests.support.boxes import from_xywh
@@ -82,15 +81,15 @@ def test_calibration_leaves_out_what_the_model_was_trained_on(detect, tmp_path):
 
 
 def test_thresholds_hold_on_photos_that_they_were_not_fitted_on(dev_output):
-    ledger, figures = Ledger(str(dev_output)), []
+    held, figures = Output(dev_output), []
     model, hashes = (
-        ledger.latest_model(),
+        held.latest_model(),
         np.sort(table(dev_output, "images").content_hash.to_numpy()),
     )
     for seed in range(20):
         one, other = np.split(np.random.default_rng(seed).permutation(hashes), 2)
-        fits = fit_thresholds(stored_ranking(ledger, model, other), model, 0.9, 0.2).classes
-        unseen = stored_ranking(ledger, model, one).classes
+        fits = fit_thresholds(held.ranking(model, other), model, 0.9, 0.2).classes
+        unseen = held.ranking(model, one).classes
         outcomes = np.concatenate(
             [
                 own.predictions.outcome[own.predictions.score >= (fits[name].threshold or 2)]

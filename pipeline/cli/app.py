@@ -29,6 +29,7 @@ app = _group(
     {
         "detect": labelling.detect,
         "nightly": labelling.nightly,
+        "forget": labelling.forget,
         "report": results.report,
         "evaluate": results.evaluate,
         "calibrate": results.calibrate,

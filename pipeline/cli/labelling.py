@@ -13,8 +13,12 @@ def detect(
     context: typer.Context,
     input: o.Input,
     output: o.Output,
-    model: o.Model = "voc",
+    model: o.Model = None,
+    find: o.Find = [],
+    classes: o.Classes = [],
+    tile: o.Tile = None,
     labels: o.Labels = None,
+    class_names: o.ClassNames = [],
     min_score: o.MinScore = 0.2,
     thresholds: o.Thresholds = None,
     device: o.Device = "auto",
@@ -57,13 +61,17 @@ def detect(
 def nightly(
     input: Annotated[list[str], option("Where images arrive. May be repeated.", "PATH")],
     output: Annotated[str, option("The folder of result tables.", "PATH")],
-    model: o.Model = "voc",
+    model: o.Model = None,
+    find: o.Find = [],
+    classes: o.Classes = [],
+    tile: o.Tile = None,
     reference: Annotated[
         str | None, option("Labelled images to score the model on.", "PATH")
     ] = None,
     reference_labels: Annotated[str | None, option("Their labels, if elsewhere.", "PATH")] = None,
     webhook: Annotated[str | None, option("Post the night's summary here as JSON.", "URL")] = None,
     labels: o.Labels = None,
+    class_names: o.ClassNames = [],
     min_score: o.MinScore = 0.2,
     thresholds: o.Thresholds = None,
     device: o.Device = "auto",
@@ -86,6 +94,23 @@ def nightly(
         show(f"flagged: {flag}")
     complain("\n".join(run.problems))
     raise typer.Exit(int(run.status != "ok"))
+
+
+def forget(
+    output: o.Output,
+    glob: Annotated[list[str], o.argument("Files, folders or globs, as given to detect.", "GLOB")],
+    dry_run: Annotated[bool, option("Only say what would be done.", None, "--dry-run")] = False,
+) -> None:
+    """Remove the rows of some inputs from OUTPUT. The inputs themselves stay."""
+    from pipeline.core.names import counted, first_few
+    from pipeline.workflows.forget import forget
+
+    with showing_progress() as progress:
+        gone = forget(output, glob, dry_run=dry_run, progress=progress)
+    show(
+        f"{'Would forget' if dry_run else 'Forgot'} {counted(gone.images, 'image')} of "
+        f"{counted(len(gone.sources), 'file')}: {first_few(gone.sources, 3)}"
+    )
 
 
 def _was_typed(context: typer.Context, name: str) -> bool:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from pipeline.cli.config import apply_config
+from pipeline.cli.config import apply_config, name_pairs
 
 #: Gives every option a LOOKONCE_* variable.
 SETTINGS = {"auto_envvar_prefix": "LOOKONCE"}
@@ -20,7 +20,13 @@ def argument(help: str, name: str) -> Any:
 
 def given(arguments: dict[str, Any]) -> dict[str, Any]:
     """A command's `locals()` as keywords for the function behind it."""
-    return {name: value for name, value in arguments.items() if name not in ("config", "context")}
+    keywords = {k: value for k, value in arguments.items() if k not in ("config", "context")}
+    for name in keywords.keys() & {"find", "classes"}:
+        if isinstance(keywords[name], list):
+            keywords[name] = ",".join(keywords[name]) if keywords[name] else None
+    if "class_names" in keywords:
+        keywords["class_names"] = name_pairs(keywords["class_names"])
+    return keywords
 
 
 Config = Annotated[
@@ -35,7 +41,21 @@ Config = Annotated[
 Input = Annotated[str, argument("Shards or images: a file, folder, prefix or glob.", "INPUT")]
 Output = Annotated[str, argument("The folder of result tables.", "OUTPUT")]
 Dest = Annotated[str, argument("The folder to write.", "DEST")]
-Model = Annotated[str, option("voc, voc-fast, a model file, a training folder or a registry.", "M")]
+Model = Annotated[
+    str | None,
+    option(
+        "voc (the default), voc-fast, coco, hf:OWNER/NAME, a model file or folder, or a registry.",
+        "M",
+    ),
+]
+Find = Annotated[
+    list[str], option('Find these by name: "raccoon, van=a white delivery van".', "NAMES")
+]
+Classes = Annotated[list[str], option("Keep only these classes: dog,cat.", "NAMES")]
+Tile = Annotated[int | None, option("Also look at overlapping tiles of this size.", "PIXELS")]
+ClassNames = Annotated[
+    list[str], option("Score labels called NAME as the model's CLASS.", "NAME=CLASS")
+]
 Labels = Annotated[str | None, option("Labels that are not with the images.", "PATH")]
 Split = Annotated[str | None, option("Take only this list of the data set.", "NAME")]
 Exclude = Annotated[list[str], option("Skip files that match. May be repeated.", "GLOB")]

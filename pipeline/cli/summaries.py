@@ -45,6 +45,8 @@ def show_run(run: Run) -> None:
         )
     elif not run.problems:
         show(f"Nothing new: {counted(run.skipped_images, 'image')} already done.")
+    if tally.rescored:
+        show(f"Scored {counted(tally.rescored, 'image')} again from the boxes already kept.")
     _show_ap(run)
     if run.reference_map is not None:
         show(f"Reference mAP (VOC07): {percent(run.reference_map)}")

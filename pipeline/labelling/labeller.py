@@ -1,41 +1,61 @@
-"""Doing a task: read its slices, run the detector, write each unit's files, then its marker."""
+"""Doing a task: read its slices, run the detector, and hand the rows to OUTPUT."""
 
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache, lru_cache
+
+import pyarrow as pa
 
 from pipeline.annotations.named import NamedLabels
+from pipeline.core.classes import ClassNames, find_class
 from pipeline.core.digest import fingerprint
-from pipeline.core.errors import ImageError, LookonceError, UsageError
+from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.names import printable
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
 from pipeline.detectors import Detector
-from pipeline.inputs.slices import Slice, read_slices
-from pipeline.labelling.planning import Task
+from pipeline.inputs.ranges import fetched
+from pipeline.inputs.reader import Slice
+from pipeline.inputs.slices import read_slices
+from pipeline.inputs.sources import Source
+from pipeline.labelling.planning import Policy, Task
+from pipeline.labelling.revising import rescore, triage, with_class_names
 from pipeline.labelling.screening import screened
 from pipeline.metrics.matching import SCORE_FLOOR
-from pipeline.results import journal
+from pipeline.results import Destination, Unit
+from pipeline.results.earlier import EarlierRows, Revision
 from pipeline.results.rows import Result, RowSettings, Tally, unit_tables
-from pipeline.results.units import Covered, Eviction, Unit, describe, table_file
-from pipeline.storage import parquet
-from pipeline.storage.lease import check_held
+from pipeline.results.staging import StagedPart
+from pipeline.results.units import Covered, describe, more_tables, with_counts
 
 _TICK_SECONDS = 0.5
+Tables = dict[str, pa.Table]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """What all the tasks of a run share."""
 
-    output: str
-    lease: str
-    night: str
+    destination: Destination
+    policy: Policy
     rows: RowSettings
     input_size: int
+    class_names: ClassNames
     labels: NamedLabels | None
+    only: frozenset[str] | None = None  # if set, every other image is passed over
+    needs_network: bool = True  # False if the boxes that OUTPUT holds may be enough
+
+    @property
+    def output(self) -> str:
+        return self.destination.output
+
+    @property
+    def lease(self) -> str:
+        return self.destination.lease
 
 
 @dataclass
@@ -47,17 +67,29 @@ class Outcome:
     seconds: float = 0
 
 
-def read_task(task: Task, labels: NamedLabels | None) -> Iterator[Slice | Outcome]:
+def read_task(
+    task: Task, labels: NamedLabels | None, defer: bool = False
+) -> Iterator[Slice | Outcome]:
     """The task's slices, and then, if it could not be read to the end, why."""
     try:
-        yield from read_slices(task.sources, labels, task.done_parts)
+        yield from read_slices(task.sources, labels, task.done_parts, defer=defer)
     except (LookonceError, MemoryError) as error:
-        yield _unfinished(task, error)
+        yield unfinished(task, error)
 
 
 class Labeller:
-    def __init__(self, job: Job, detector: Detector, progress: Progress = SILENT) -> None:
-        self._job, self._detector, self._progress = job, detector, progress
+    def __init__(
+        self, job: Job, open_detector: Callable[[], Detector], progress: Progress = SILENT
+    ) -> None:
+        self._job, self._progress = job, progress
+        if not callable(open_detector):
+            open_detector = (lambda d: lambda: d)(open_detector)
+        self._open_detector, self._opening = cache(open_detector), threading.Lock()
+        self._classes_of = cache(job.destination.classes_of)
+        # The slices of a large shard all look among the same earlier rows.
+        self._earlier_rows = lru_cache(2)(lambda revision: EarlierRows(job.output, revision))
+        if job.needs_network:
+            self._open_detector()
 
     def label(
         self, task: Task, piece: Slice | Outcome | None = None, suspect: bool = False
@@ -73,30 +105,94 @@ class Labeller:
             outcome.unfinished |= item.failures
             try:
                 if item.sources:
-                    outcome.tally.add(self._label_slice(task, item, work, suspect))
+                    outcome.tally.add(self._label_slice(task, fetched(item), work, suspect))
             except UsageError:
                 raise  # it would be the same for every task
             except (LookonceError, MemoryError) as error:
-                outcome.unfinished |= _unfinished(task, error).unfinished
+                outcome.unfinished |= unfinished(task, error).unfinished
         outcome.seconds = time.time() - outcome.started_at
         return outcome
 
     def _label_slice(self, task: Task, piece: Slice, work: float, suspect: bool) -> Tally:
         job, remarks = self._job, Counter(piece.remarks)
-        samples = [self._with_trusted_labels(sample, remarks) for sample in piece.samples]
+        samples = [
+            self._with_trusted_labels(sample, remarks)
+            for sample in piece.samples
+            if job.only is None or sample.image in job.only
+        ]
         if suspect:
             samples = list(screened(samples, job.input_size))
-        results = self._predict(samples, work)
-        rows, tally = unit_tables(samples, results, job.rows, datetime.now(UTC))
+        if task.revision:
+            tally = self._revise(task.revision, piece, samples, work)
+        else:
+            tables, tally = self._label(samples, work)
+            inputs = [Covered.of(source) for source in task.sources]
+            id = fingerprint(inputs, piece.part, job.rows.model, job.rows.min_score)
+            unit = self._unit(id, piece.sources, tables)
+            job.destination.add(replace(unit, part=piece.part, parts=piece.parts), tables)
         tally.remarks += remarks
-
-        unit = self._unit(task, piece, samples, results)
-        check_held(job.lease)
-        journal.evict(job.output, _evictions_for(task, piece))
-        for table, content in rows.items():
-            parquet.write_table(table_file(job.output, table, unit), content)
-        journal.mark_done(job.output, unit)
         return tally
+
+    def _revise(
+        self, revision: Revision, piece: Slice, samples: Sequence[Sample], work: float
+    ) -> Tally:
+        job, rows = self._job, self._earlier_rows(revision)
+        earlier = rows.find(sample.image for sample in samples)
+        sorted_out = triage(samples, earlier, job.policy, self._names_for, job.labels is not None)
+        tables, tally = self._label(sorted_out.to_label, work)
+        tally.remarks += sorted_out.remarks
+        tally.kept = len(samples) - len(sorted_out.to_label)
+
+        scores: list[Tables] = []
+        for unit, chosen in sorted_out.to_rescore.items():
+            classes = self._classes_of(unit.model)
+            settings = replace(job.rows, model=unit.model, classes=classes, thresholds=None)
+            rescored, counts = rescore(chosen, earlier, rows, settings)
+            scores.append(rescored)
+            tally.add(counts)
+
+        # A source needs a place in the new unit, unless earlier ones keep all that it has here.
+        settled = {sample.source for kept in sorted_out.kept.values() for sample in kept}
+        settled -= {sample.source for sample in sorted_out.to_label}
+        sources = [source for source in piece.sources if printable(source.name) not in settled]
+        id = fingerprint(revision.key, piece.part)
+        staged = StagedPart(
+            revision=revision.key,
+            part=piece.part,
+            parts=piece.parts,
+            run=job.rows.run,
+            earlier={unit.id: unit.stamp for unit in revision.units},
+            covered=[Covered.of(source) for source in piece.sources],
+            kept={unit.id: [s.image for s in kept] for unit, kept in sorted_out.kept.items()},
+            rescored=[s.image for chosen in sorted_out.to_rescore.values() for s in chosen],
+            unscored={unit.id: sorted(names) for unit, names in sorted_out.unscored.items()},
+            unit=self._unit(id, sources, tables) if sources else None,
+        )
+        job.destination.stage(staged, tables if sources else {}, scores)
+        return tally
+
+    def _label(self, samples: Sequence[Sample], work: float) -> tuple[Tables, Tally]:
+        samples = [with_class_names(sample, self._job.class_names) for sample in samples]
+        results = self._predict(samples, work)
+        return unit_tables(samples, results, self._job.rows, datetime.now(UTC))
+
+    def _predict(self, samples: Sequence[Sample], work: float) -> list[Result]:
+        if not samples:
+            self._progress.advance(work, 0)
+            return []
+        with self._opening:
+            detector = self._open_detector()
+        min_score = self._job.rows.min_score
+        floor = min(SCORE_FLOOR, min_score) if any(s.truth for s in samples) else min_score
+        results: list[Result] = []
+        reported, last_tick = 0, time.monotonic()
+        for result in detector.predict([sample.picture for sample in samples], floor):
+            results.append(result)
+            if len(results) == len(samples) or time.monotonic() - last_tick > _TICK_SECONDS:
+                fresh = len(results) - reported
+                self._progress.advance(work * fresh / len(samples), fresh)
+                reported, last_tick = len(results), time.monotonic()
+        return results
 
     def _with_trusted_labels(self, sample: Sample, remarks: Counter[str]) -> Sample:
         if not (sample.truth and sample.truth.model_labelled):
@@ -106,48 +202,24 @@ class Labeller:
         remarks["labels from an unreviewed lookonce export were not scored against"] += 1
         return replace(sample, truth=None)
 
-    def _predict(self, samples: Sequence[Sample], work: float) -> list[Result]:
-        min_score = self._job.rows.min_score
-        floor = min(SCORE_FLOOR, min_score) if any(s.truth for s in samples) else min_score
-        results: list[Result] = []
-        reported, last_tick = 0, time.monotonic()
-        for result in self._detector.predict([sample.picture for sample in samples], floor):
-            results.append(result)
-            if len(results) == len(samples) or time.monotonic() - last_tick > _TICK_SECONDS:
-                fresh = len(results) - reported
-                self._progress.advance(work * fresh / len(samples), fresh)
-                reported, last_tick = len(results), time.monotonic()
-        return results
+    def _names_for(self, model: str) -> ClassNames:
+        """An earlier model takes those of the user's `class_names` that name its classes."""
+        if model == self._job.rows.model:
+            return self._job.class_names
+        classes, given = self._classes_of(model), self._job.policy.class_names.items()
+        return ClassNames.of(classes, {a: b for a, b in given if a == b or find_class(b, classes)})
 
-    def _unit(
-        self, task: Task, piece: Slice, samples: Sequence[Sample], results: Sequence[Result]
-    ) -> Unit:
-        images, errors, labelled = Counter[str](), Counter[str](), Counter[str]()
-        for sample, result in zip(samples, results, strict=True):
-            failed = isinstance(result, ImageError)
-            images[sample.source] += 1
-            errors[sample.source] += failed
-            labelled[sample.source] += sample.truth is not None and not failed
-        covered = [
-            Covered.of(
-                source,
-                *(count[printable(source.name)] for count in (images, errors, labelled)),
-            )
-            for source in piece.sources
-        ]
+    def _unit(self, id: str, sources: Sequence[Source], tables: Mapping[str, pa.Table]) -> Unit:
         rows = self._job.rows
-        inputs = [Covered.of(source) for source in task.sources]
         return Unit(
-            # What it replaces counts too, so that new files never take the name of old ones.
-            id=fingerprint(inputs, piece.part, rows.model, rows.min_score, task.evictions),
-            night=self._job.night,
+            id=id,
+            night=self._job.destination.night,
             run=rows.run,
             model=rows.model,
             min_score=rows.min_score,
             thresholds=rows.thresholds.version if rows.thresholds else "",
-            part=piece.part,
-            parts=piece.parts,
-            **describe(covered),
+            more_tables=more_tables(tables),
+            **describe(with_counts(map(Covered.of, sources), tables["images"])),
         )
 
 
@@ -158,15 +230,7 @@ def own_labels_refused(subject: str) -> UsageError:
     )
 
 
-def _evictions_for(task: Task, piece: Slice) -> Sequence[Eviction]:
-    """A loose file that could not be read keeps its earlier rows."""
-    if not piece.failures:
-        return task.evictions
-    read = [source.entry.uri for source in piece.sources]
-    return [eviction._replace(uris=read, whole=False) for eviction in task.evictions]
-
-
-def _unfinished(task: Task, error: Exception) -> Outcome:
+def unfinished(task: Task, error: Exception) -> Outcome:
     uris = [source.entry.uri for source in task.sources]
     reason = str(error)
     if isinstance(error, MemoryError):

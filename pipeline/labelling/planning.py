@@ -1,19 +1,22 @@
 """Comparing an input with the ledger, to find the work that is new or has changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.kinds import Kind
-from pipeline.core.names import counted, printable
-from pipeline.inputs.sources import UNIT_BYTES, Source, group_sources
-from pipeline.results.ledger import Ledger
-from pipeline.results.units import Covered, Eviction, Unit
+from pipeline.core.names import counted
+from pipeline.inputs.sources import UNIT_BYTES, Input, Source, group_sources
+from pipeline.results import Output, Unit
+from pipeline.results.earlier import Revision
+from pipeline.results.holdings import Alias, Held, Holdings
+from pipeline.results.units import Covered
 
 Existing = Literal["refuse", "relabel", "keep"]
-Held = list[tuple[Unit, Covered]]
+_RENAMED = "+"  # in a `labels_version`, the start of a fingerprint of `class_names`
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,8 @@ class Task:
     """A shard, or a group of loose files. No two tasks ever touch the same earlier unit."""
 
     sources: tuple[Source, ...]
-    evictions: tuple[Eviction, ...] = ()
     done_parts: frozenset[int] = frozenset()
+    revision: Revision | None = None  # set if OUTPUT holds rows of these sources that are stale
 
     @property
     def size(self) -> int:
@@ -40,68 +43,73 @@ class Policy:
     min_score: float
     existing: Existing = "refuse"
     retry_errors: bool = False
+    class_names: Mapping[str, str] = field(default_factory=dict)
 
     def made(self, unit: Unit) -> bool:
         return (unit.model, unit.min_score) == (self.model, self.min_score)
 
-    def others_in(self, ledger: Ledger) -> list[Unit]:
-        """The units that hold another model's or threshold's labels."""
-        return [unit for unit in ledger.units.values() if unit.images and not self.made(unit)]
+    def accepts(self, unit: Unit) -> bool:
+        """Whether the unit's boxes may stay."""
+        return self.made(unit) or self.existing == "keep"
+
+    def others_in(self, output: Output) -> list[Unit]:
+        """The units that hold another model's or threshold's boxes."""
+        return [
+            unit for unit in output.ledger.units.values() if unit.images and not self.made(unit)
+        ]
 
 
 @dataclass
 class Plan:
     tasks: list[Task] = field(default_factory=list)
+    aliases: list[Alias] = field(default_factory=list)
     skipped_images: int = 0
     skipped_errors: int = 0
-    replaced_images: int = 0
+    revised_images: int = 0  # the rows that are checked, and replaced where they are stale
 
 
-def plan_work(sources: Sequence[Source], ledger: Ledger, policy: Policy) -> Plan:
+def plan_work(found: Input, output: Output, policy: Policy) -> Plan:
     if policy.existing == "refuse":
-        _refuse_mixing(ledger, policy)
-    held = _held_for(sources, ledger.units.values())
-    plan = Plan()
+        _refuse_mixing(output, policy)
+    holdings, plan = Holdings(output, found.sources), Plan()
     fresh: list[Source] = []
-    replacing: dict[Unit, list[Source]] = defaultdict(list)
-    for source in sources:
-        earlier = held.get(source.entry.uri, [])
-        source = _with_earlier_splits(source, earlier)
-        stale = [
-            unit for unit, covered in earlier if not _is_current(unit, covered, source, policy)
-        ]
-        done = {unit.part for unit, _ in earlier} - {unit.part for unit in stale}
-        for unit, covered in earlier:
-            plan.skipped_images += covered.images * (unit.part in done)
-            plan.skipped_errors += covered.errors * (unit.part in done)
-            plan.replaced_images += covered.images * (unit.part not in done)
-        if earlier and len(done) == earlier[0][0].parts:
+    revised: dict[tuple[Unit, ...], list[Source]] = defaultdict(list)
+    for source in found.sources:
+        source, earlier = holdings.find(source)
+        source = _with_class_names(_with_earlier_splits(source, earlier), policy)
+        if any(
+            output.missing(unit)
+            or _rows_are_stale(unit, covered, source, policy)
+            or _scores_are_stale(unit, covered, source, policy, found.labels is not None)
+            for unit, covered in earlier
+        ):
+            revised[tuple(unit for unit, _ in earlier)].append(source)
+            plan.revised_images += sum(covered.images for _, covered in earlier)
             continue
-        if source.kind is Kind.SHARD:
-            evictions = tuple(
-                Eviction(u.id, u.night, [source.entry.uri], whole=True) for u in stale
-            )
-            plan.tasks.append(Task((source,), evictions, frozenset(done)))
-        else:
-            (replacing[stale[0]] if stale else fresh).append(source)
+        plan.skipped_images += sum(covered.images for _, covered in earlier)
+        plan.skipped_errors += sum(covered.errors for _, covered in earlier)
+        done = frozenset(unit.part for unit, _ in earlier)
+        if not earlier:
+            fresh.append(source)
+        elif len(done) < earlier[0][0].parts:
+            plan.tasks.append(Task((source,), done))
 
-    for unit, changed in replacing.items():
-        uris = [source.entry.uri for source in changed]
-        eviction = Eviction(unit.id, unit.night, uris, whole=len(uris) == len(unit.covered))
-        plan.tasks.append(Task(tuple(changed), (eviction,)))
+    staged = output.staged_parts() if revised else {}
+    for units, sources in revised.items():
+        revision = _revision(sources, units, output, policy)
+        plan.tasks.append(Task(tuple(sources), staged.get(revision.key, frozenset()), revision))
     plan.tasks += map(Task, group_sources(fresh))
+    plan.aliases = holdings.aliases
     return plan
 
 
-def _held_for(sources: Sequence[Source], units: Iterable[Unit]) -> dict[str, Held]:
-    uris = [printable(source.entry.uri) for source in sources]
-    first, last = min(uris, default=""), max(uris, default="")
-    held: dict[str, Held] = defaultdict(list)
-    for unit in units:
-        if unit.first <= last and unit.last >= first:
-            for covered in unit.covered:
-                held[covered.uri].append((unit, covered))
-    return held
+def _revision(
+    sources: Sequence[Source], units: tuple[Unit, ...], output: Output, policy: Policy
+) -> Revision:
+    missing = {unit.id: lost for unit in units if (lost := output.missing(unit))}
+    stamps = sorted(unit.stamp for unit in units)
+    key = fingerprint(list(map(Covered.of, sources)), stamps, missing, vars(policy))
+    return Revision(key, units, missing)
 
 
 def _with_earlier_splits(source: Source, earlier: Held) -> Source:
@@ -112,22 +120,39 @@ def _with_earlier_splits(source: Source, earlier: Held) -> Source:
     return source._replace(splits=tuple(sorted({*before, *source.splits})) if before else ())
 
 
-def _is_current(unit: Unit, covered: Covered, source: Source, policy: Policy) -> bool:
-    if covered.version != source.entry.version or tuple(covered.splits) != source.splits:
-        return False
-    if not policy.made(unit):
-        only_failed = policy.retry_errors and covered.errors == covered.images > 0
-        return policy.existing == "keep" and not only_failed
-    return covered.labels_version == source.labels_version and not (
-        policy.retry_errors and covered.errors
+def _with_class_names(source: Source, policy: Policy) -> Source:
+    """Renaming a class changes the labels. A shard may hold some that only reading it shows."""
+    if not policy.class_names or not (source.labels_version or source.kind is Kind.SHARD):
+        return source
+    version = source.labels_version + _RENAMED + fingerprint(policy.class_names)
+    return source._replace(labels_version=version)
+
+
+def _rows_are_stale(unit: Unit, covered: Covered, source: Source, policy: Policy) -> bool:
+    return (
+        (covered.identity, covered.version) != (source.identity, source.entry.version)
+        or tuple(covered.splits) != source.splits
+        or not policy.accepts(unit)
+        or (policy.retry_errors and covered.errors > 0)
     )
 
 
-def _refuse_mixing(ledger: Ledger, policy: Policy) -> None:
-    if others := policy.others_in(ledger):
+def _scores_are_stale(
+    unit: Unit, covered: Covered, source: Source, policy: Policy, labels_are_named: bool
+) -> bool:
+    """Labels that this run is not shown have not changed."""
+    if covered.unscored and policy.made(unit):
+        return bool(source.labels_version) or source.kind is Kind.SHARD
+    if source.labels_version or covered.labels_version.startswith(_RENAMED):
+        return source.labels_version != covered.labels_version
+    return labels_are_named and covered.claims > covered.labelled  # a lost contest is now settled
+
+
+def _refuse_mixing(output: Output, policy: Policy) -> None:
+    if others := policy.others_in(output):
         images = counted(sum(unit.images for unit in others), "image")
         raise UsageError(
-            f"{ledger.output} holds {images} labelled by "
+            f"{output.uri} holds {images} labelled by "
             f"{others[0].model} at --min-score {others[0].min_score:g}, and this run would use "
             f"{policy.model} at {policy.min_score:g}. Add --relabel to replace those labels, or "
             "--keep-existing to label only what is new."

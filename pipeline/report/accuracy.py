@@ -11,11 +11,8 @@ import pyarrow.compute as pc
 from pipeline.metrics.ap import precision_recall
 from pipeline.metrics.matching import Outcome
 from pipeline.metrics.ranking import MATCH_COLUMNS, ClassRanking, MatchRows, rank
-from pipeline.metrics.tables import AP, MATCHES
 from pipeline.report.galleries import Photo, as_shown, mistake_gallery
-from pipeline.results.ledger import Ledger
-from pipeline.results.scoring import labelled_units
-from pipeline.storage import parquet
+from pipeline.results import Output
 
 MOST_CLASSES = 200
 _MATRIX_CLASSES = 25
@@ -37,10 +34,8 @@ class Accuracy:
     mistakes: list[Photo]
 
 
-def accuracy_of(ledger: Ledger, model: str) -> Accuracy | None:
-    scored = [
-        row for row in parquet.read_folder(f"{ledger.output}/ap", AP).to_pylist() if row["truths"]
-    ]
+def accuracy_of(held: Output, model: str) -> Accuracy | None:
+    scored = [row for row in held.read("ap").to_pylist() if row["truths"]]
     model = next(
         (row["model"] for row in scored if row["model"] == model),
         scored[-1]["model"] if scored else "",
@@ -48,12 +43,9 @@ def accuracy_of(ledger: Ledger, model: str) -> Accuracy | None:
     rows = [row for row in scored if row["model"] == model]
     if not rows:
         return None
-    units = sorted(labelled_units(ledger, model), key=lambda unit: unit.run, reverse=True)
+    units = sorted(held.labelled_units(model), key=lambda unit: unit.run, reverse=True)
     enough = np.searchsorted(np.cumsum([unit.labelled for unit in units]), _SAMPLE_IMAGES) + 1
-    files = ledger.files("matches", units[:enough]) or parquet.table_files(
-        f"{ledger.output}/matches"
-    )
-    matches = parquet.read_tables(files, MATCHES, (*MATCH_COLUMNS, "true_label"))
+    matches = held.read("matches", units[:enough] or None, (*MATCH_COLUMNS, "true_label"))
     images, labels = (pc.unique(matches[name]).to_pylist() for name in ("image", "label"))
     ranking = rank(MatchRows.of(matches, images, labels), labels, len(images))
 
@@ -78,7 +70,7 @@ def accuracy_of(ledger: Ledger, model: str) -> Accuracy | None:
         outcomes=outcomes,
         matrix_classes=sorted(row["label"] for row in classes[:_MATRIX_CLASSES]),
         matrix=matrix,
-        mistakes=mistake_gallery(ledger.output, units) if units else [],
+        mistakes=mistake_gallery(held, units) if units else [],
     )
 
 

@@ -13,11 +13,8 @@ import pyarrow.compute as pc
 from pipeline.core.errors import LookonceError
 from pipeline.inputs.originals import Originals
 from pipeline.metrics.matching import Outcome
-from pipeline.metrics.tables import MATCHES
 from pipeline.report.drawing import Mark, detection_marks, draw
-from pipeline.results.reading import labelled_images
-from pipeline.results.tables import IMAGES
-from pipeline.results.units import Unit, table_file
+from pipeline.results import Output, Unit
 from pipeline.storage import parquet
 
 PHOTOS = 12
@@ -33,8 +30,8 @@ class Photo(NamedTuple):
     caption: str
 
 
-def detection_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
-    found = [image for image in labelled_images(output, newest_first[:_UNITS]) if image.labels]
+def detection_gallery(output: Output, newest_first: Sequence[Unit]) -> list[Photo]:
+    found = [image for image in output.images(newest_first[:_UNITS]) if image.labels]
     spread = found[:: max(1, len(found) // PHOTOS)][:PHOTOS]
     return list(
         _photos(
@@ -59,11 +56,11 @@ def as_shown(matches: pa.Table, min_score: float) -> pa.Table:
     return matches.filter(pc.and_(counts, pc.or_(pc.invert(low), late)))
 
 
-def mistake_gallery(output: str, newest_first: Sequence[Unit]) -> list[Photo]:
+def mistake_gallery(output: Output, newest_first: Sequence[Unit]) -> list[Photo]:
     """The images whose wrong boxes have the highest scores in all, counting a miss as one half."""
     units = newest_first[:_UNITS]
-    images = parquet.read_tables((table_file(output, "images", u) for u in units), IMAGES)
-    matches = parquet.read_tables((table_file(output, "matches", u) for u in units), MATCHES)
+    images = output.read("images", units)
+    matches = output.read("matches", units)
     matches = as_shown(matches, units[0].min_score)
     wrong = matches.filter(pc.field("outcome") != Outcome.CORRECT.text)
     costs = pa.table({"image": wrong["image"], "cost": wrong["score"].fill_null(0.5)})

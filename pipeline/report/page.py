@@ -12,9 +12,8 @@ from pipeline.core.errors import UsageError
 from pipeline.core.names import counted, printable
 from pipeline.report import galleries
 from pipeline.report.accuracy import accuracy_of
-from pipeline.results.ledger import Ledger
-from pipeline.results.tables import IMAGES, RUNS
-from pipeline.results.units import Unit
+from pipeline.results import Output, Unit
+from pipeline.results.tables import RUNS
 from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
 
@@ -51,10 +50,10 @@ def write_report(output: PathLike) -> str:
         raise UsageError(
             f"{output} holds no runs. Give the OUTPUT folder of detect, nightly or evaluate."
         )
-    run, ledger = runs[-1], Ledger(folder)
-    units = sorted(ledger.units.values(), key=lambda unit: (unit.run, unit.first), reverse=True)
+    run, held = runs[-1], Output(folder)
+    units = sorted(held.units, key=lambda unit: (unit.run, unit.first), reverse=True)
     has_reference = run["reference_map"] is not None
-    scored = Ledger(f"{folder}/reference/{run['model']}") if has_reference else ledger
+    scored = Output(f"{folder}/reference/{run['model']}") if has_reference else held
     worked = next((row for row in reversed(runs) if row["images"]), run)
     boxes = sorted(json.loads(worked["boxes_per_class"]).items(), key=lambda item: -item[1])
 
@@ -70,8 +69,8 @@ def write_report(output: PathLike) -> str:
         trends=_trends(runs),
         accuracy=accuracy_of(scored, run["model"]),
         has_reference=has_reference,
-        photos=galleries.detection_gallery(folder, units),
-        failures=_failures(ledger, units),
+        photos=galleries.detection_gallery(held, units),
+        failures=_failures(held, units),
         colours=galleries,
         counted=counted,
     )
@@ -103,7 +102,7 @@ def _trends(runs: Sequence[Row]) -> list[Trend]:
     return trends
 
 
-def _failures(ledger: Ledger, newest_first: Sequence[Unit]) -> list[Row]:
+def _failures(held: Output, newest_first: Sequence[Unit]) -> list[Row]:
     failing = [unit for unit in newest_first if unit.errors][:_MOST_FAILURES]
-    rows = parquet.read_tables(ledger.files("images", failing), IMAGES, ("image", "error"))
+    rows = held.read("images", failing, ("image", "error"))
     return rows.filter(pc.field("error").is_valid())[:_MOST_FAILURES].to_pylist()

@@ -1,13 +1,14 @@
-"""From a slice's predictions to its rows in `detections`, `images` and `matches`."""
+"""From a slice's predictions to its rows in `detections`, `images`, `matches` and `truths`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 
+from pipeline.core.boxes import as_boxes
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import ImageError
 from pipeline.core.names import class_key
@@ -16,7 +17,7 @@ from pipeline.metrics.drift import BEST_SCORE, BOXES, EMPTY, ERRORS, Moments
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import SCORE_FLOOR, Predicted
 from pipeline.metrics.thresholds import Thresholds
-from pipeline.results.tables import DETECTIONS, IMAGES
+from pipeline.results.tables import DETECTIONS, IMAGES, TRUTHS
 from pipeline.storage import parquet
 
 Result = Prediction | ImageError
@@ -40,6 +41,8 @@ class Tally:
     errors: int = 0
     empty: int = 0
     labelled: int = 0
+    kept: int = 0  # images that were read again, and whose boxes stayed
+    rescored: int = 0  # those of them that got new scores
     score_sum: float = 0
     boxes: Counter[str] = field(default_factory=Counter)
     unknown_classes: Counter[str] = field(default_factory=Counter)
@@ -118,7 +121,7 @@ def unit_tables(
         ),
         remarks=Counter(remark for _, remarks in fitted.values() for remark in remarks),
     )
-    return {
+    tables = {
         "detections": parquet.build(DETECTIONS, detections, **origin),
         "matches": match_table(
             list(truths),
@@ -129,7 +132,21 @@ def unit_tables(
             run=settings.run,
         ),
         "images": pa.Table.from_pylist(images, IMAGES),
-    }, tally
+    }
+    return tables | ({"truths": _truth_table(truths, settings.run)} if truths else {}), tally
+
+
+def _truth_table(truths: Mapping[str, Truth], run: str) -> pa.Table:
+    objects = [found for truth in truths.values() for found in truth.objects]
+    corners = as_boxes([found.box for found in objects]).T
+    columns = {
+        "image": [image for image, truth in truths.items() for _ in truth.objects],
+        "label": [found.class_name for found in objects],
+        **dict(zip(parquet.BOX_COLUMNS, corners, strict=True)),
+        "difficult": [bool(found.difficult) for found in objects],
+        "crowd": [bool(found.crowd) for found in objects],
+    }
+    return parquet.build(TRUTHS, columns, run=run)
 
 
 def _image_row(
@@ -141,7 +158,7 @@ def _image_row(
         "key": sample.key,
         "detections": detections,
         "has_labels": fitted is not None,
-        "label_id": sample.label_id,
+        "label_id": sample.label_id if fitted else None,
         "content_hash": content_hash(sample.data),
         "remarks": "; ".join(fitted[1]) or None if fitted else None,
     }

@@ -2,7 +2,9 @@
 
 import json
 import platform
+import re
 import secrets
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,13 +14,17 @@ from typing import Any
 import pyarrow as pa
 
 import pipeline
+from pipeline import storage
+from pipeline.core.errors import UsageError
 from pipeline.core.names import printable
 from pipeline.metrics.tables import AP
+from pipeline.results.ledger import ledger_uri
 from pipeline.results.rows import Tally
 from pipeline.results.tables import AP_HISTORY, RUNS
 from pipeline.storage import parquet
 
 _LIBRARIES = ("ray", "torch", "openvino", "pillow", "pyarrow")
+_RUN_FILE = re.compile(r"\d{8}T\d{6}\.\d{3}Z-[0-9a-f]{4}\.parquet")
 
 
 @dataclass(kw_only=True)
@@ -31,6 +37,7 @@ class Run:
     id: str = field(init=False)
     tally: Tally = field(default_factory=Tally)  # of this run's own work
     skipped_images: int = 0
+    copies: int = 0  # new images whose bytes OUTPUT already held under other names
     device: str | None = None
     precision: str | None = None
     workers: int | None = None
@@ -76,20 +83,50 @@ class Run:
             "units": tally.units,
             "boxes_per_class": json.dumps(dict(sorted(tally.boxes.items()))),
             "mean_score": tally.score_sum / boxes if boxes else None,
-            "problems": [printable(problem) for problem in self.problems],
-            "settings": json.dumps(self.settings, default=str),
+            "problems": [printable(storage.without_secrets(problem)) for problem in self.problems],
+            "settings": json.dumps(_storable(self.settings)),
             "statistics": json.dumps(tally.moments()),
             "versions": json.dumps(_versions()),
         }
 
     def record(self) -> None:
         """Write this run's rows. Doing so again replaces them."""
+        refuse_foreign_files(self.output, ())
         self.seconds = (datetime.now(UTC) - self.started_at).total_seconds()
         columns = {name: self.ap[name] for name in self.ap.column_names}
         history = parquet.build(AP_HISTORY, columns, run=self.id)
         parquet.write_table(f"{self.output}/ap_history/{self.id}.parquet", history)
         row = pa.Table.from_pylist([self.row()], RUNS)
         parquet.write_table(f"{self.output}/runs/{self.id}.parquet", row)
+
+
+def refuse_foreign_files(
+    output: str, tables: Iterable[str] = ("detections", "images", "matches", "truths", "ap")
+) -> None:
+    """Refuse to start an OUTPUT where someone else's files would mix with its tables."""
+    if storage.stat(ledger_uri(output)):
+        return
+    foreign = [uri for table in tables for uri in parquet.table_files(f"{output}/{table}")]
+    for table in ("runs", "ap_history"):  # a night that failed early leaves only these
+        start = len(f"{output}/{table}/")
+        files = parquet.table_files(f"{output}/{table}")
+        foreign += [uri for uri in files if not _RUN_FILE.fullmatch(uri, start)]
+    # A run that has begun meanwhile saved its ledger before any of these.
+    if foreign and not storage.stat(ledger_uri(output)):
+        raise UsageError(
+            f"{output} holds files that lookonce has no record of, such as {foreign[0]}. "
+            "Give a new folder."
+        )
+
+
+def _storable(value: Any) -> Any:
+    """A setting as JSON, with no keys or signature in any address."""
+    if isinstance(value, Mapping):
+        return {name: _storable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item) for item in value]
+    is_plain = value is None or isinstance(value, bool | int | float)
+    return value if is_plain else storage.without_secrets(str(value))
 
 
 def _versions() -> dict[str, str]:

@@ -54,5 +54,10 @@ RUNS = schema_of(
     statistics=TEXT,
 )
 
-#: The tables to which each unit of work adds one file.
-UNIT_TABLES = {"detections": DETECTIONS, "matches": MATCHES, "images": IMAGES}
+TRUTHS = schema_of(
+    image=TEXT, label=TEXT, **dict.fromkeys(BOX, FIGURE), difficult=FLAG, crowd=FLAG, run=TEXT
+)
+
+#: The tables to which a unit of work adds one file. Each has an `image` column.
+UNIT_TABLES = {"detections": DETECTIONS, "matches": MATCHES, "truths": TRUTHS, "images": IMAGES}
+TABLES = UNIT_TABLES | {"ap": AP, "ap_history": AP_HISTORY, "runs": RUNS}

@@ -1,31 +1,41 @@
 """A unit is a shard, a slice of one, or a group of loose files: one file in each table."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from pipeline.core.names import printable
 from pipeline.inputs.sources import Source
+
+BASE_TABLES = ("detections", "matches", "images")
+COUNTS = ("images", "errors", "labelled", "claims")
 
 
 class Covered(NamedTuple):
     """A source as a unit saw it, and what the unit found there."""
 
-    uri: str
+    name: str
     version: str
     labels_version: str
     splits: Sequence[str]
     images: int = 0
     errors: int = 0
     labelled: int = 0
+    claims: int = 0  # images that took one of the labels named by --labels
+    target: str = ""  # the file that `name` leads to, if that is another
+    unscored: bool = False  # it has labels that only the unit's own model could be scored on
 
     @classmethod
-    def of(cls, source: Source, images: int = 0, errors: int = 0, labelled: int = 0) -> "Covered":
+    def of(cls, source: Source) -> "Covered":
         entry, splits = source.entry, list(source.splits)
-        return cls(
-            entry.uri, entry.version, source.labels_version, splits, images, errors, labelled
-        )
+        return cls(source.name, entry.version, source.labels_version, splits, target=entry.target)
+
+    @property
+    def identity(self) -> str:
+        return self.target or self.name
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -36,46 +46,65 @@ class Unit:
     model: str
     min_score: float
     thresholds: str  # which thresholds its verdicts follow; empty for none
-    part: int
-    parts: int
+    part: int = 0
+    parts: int = 1
+    edition: int = 0  # how often rows were taken from it or scored again
+    more_tables: str = ""  # beyond `BASE_TABLES`, separated by spaces
     # The sources stay as JSON until a run's input falls between the first and the last of them.
     sources: str
     first: str
     last: str
+    links: int = 0
     images: int
     errors: int
     labelled: int
+    claims: int = 0
 
     @property
     def covered(self) -> list[Covered]:
         return [Covered(*fields) for fields in json.loads(self.sources)]
 
-    def without(self, uris: Collection[str]) -> "Unit | None":
-        left = [source for source in self.covered if source.uri not in uris]
-        return replace(self, **describe(left)) if left else None
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return (*BASE_TABLES, *self.more_tables.split())
+
+    @property
+    def stamp(self) -> str:
+        """Changes whenever its images or their scores do."""
+        return f"{self.id}-{self.run}-{self.edition}"
 
 
 def describe(covered: Sequence[Covered]) -> dict[str, Any]:
     """The fields of a unit that follow from its sources."""
-    uris = [printable(source.uri) for source in covered]
+    names = [printable(source.name) for source in covered]
     return {
         "sources": json.dumps(covered),
-        "first": min(uris),
-        "last": max(uris),
-        "images": sum(source.images for source in covered),
-        "errors": sum(source.errors for source in covered),
-        "labelled": sum(source.labelled for source in covered),
+        "first": min(names),
+        "last": max(names),
+        "links": sum(bool(source.target) for source in covered),
+        **{count: sum(getattr(source, count) for source in covered) for count in COUNTS},
     }
 
 
-class Eviction(NamedTuple):
-    """The rows that an earlier unit holds for some of its sources must go."""
+def with_counts(covered: Iterable[Covered], images: pa.Table) -> list[Covered]:
+    """Each source with the counts of its rows in `images`."""
+    counts: dict[str, list[int]] = {}
+    for row in images.select(["source", "status", "has_labels", "label_id"]).to_pylist():
+        facts = True, row["status"] != "ok", row["has_labels"], row["label_id"] is not None
+        so_far = counts.get(row["source"], [0] * 4)
+        counts[row["source"]] = [count + fact for count, fact in zip(so_far, facts, strict=True)]
+    counted = []
+    for source in covered:
+        total, errors, labelled, claims = counts.get(printable(source.name), [0] * 4)
+        counted.append(
+            source._replace(images=total, errors=errors, labelled=labelled, claims=claims)
+        )
+    return counted
 
-    id: str
-    night: str
-    uris: Sequence[str]
-    whole: bool  # the unit covers nothing else
+
+def more_tables(names: Iterable[str]) -> str:
+    return " ".join(sorted(set(names) - set(BASE_TABLES)))
 
 
-def table_file(output: str, table: str, unit: Unit | Eviction) -> str:
+def table_file(output: str, table: str, unit: Unit) -> str:
     return f"{output}/{table}/night={unit.night}/{unit.id}.parquet"

@@ -21,8 +21,12 @@ TIME = pa.timestamp("us", tz="UTC")
 BOX = dict.fromkeys(BOX_COLUMNS, pa.float32())
 
 
-def schema_of(**columns: pa.DataType) -> pa.Schema:
-    return pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+def schema_of(version: int = FORMAT_VERSION, /, **columns: pa.DataType) -> pa.Schema:
+    return pa.schema(columns, metadata={_VERSION_KEY: str(version)})
+
+
+def version_of(schema: pa.Schema) -> int:
+    return int((schema.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION))
 
 
 def build(schema: pa.Schema, columns: Mapping[str, Any], **constants: Any) -> pa.Table:
@@ -55,11 +59,12 @@ def write_table(uri: str, table: pa.Table) -> None:
         writer.write_table(table)
 
 
-def read_table(uri: str, columns: Sequence[str] | None = None) -> pa.Table:
+def read_table(
+    uri: str, columns: Sequence[str] | None = None, supported: int = FORMAT_VERSION
+) -> pa.Table:
     try:
         file = pq.ParquetFile(pa.BufferReader(files.read(uri)))
-        version = int((file.schema_arrow.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION))
-        check_version(uri, version, FORMAT_VERSION)
+        check_version(uri, version_of(file.schema_arrow), supported)
         return file.read(columns, use_threads=False)
     except (pa.ArrowInvalid, OSError) as error:
         raise LookonceError(f"{uri} is not a readable Parquet file. Restore it.") from error

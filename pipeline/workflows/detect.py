@@ -1,35 +1,30 @@
-"""`lookonce detect`."""
+"""`lookonce detect`: bringing an OUTPUT up to date with an input."""
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass, replace
 
 from pipeline import storage
+from pipeline.core.classes import ClassNames
 from pipeline.core.errors import LookonceError, UsageError
-from pipeline.core.names import counted, first_few
 from pipeline.core.progress import SILENT, Progress
-from pipeline.detectors import Model
-from pipeline.detectors.catalogue import open_model
-from pipeline.inputs.sources import Input, find_input, no_images
+from pipeline.detectors import Device, Model, Precision
+from pipeline.detectors.catalogue import ModelLike, Names, open_model
+from pipeline.detectors.precisions import check_choices
+from pipeline.detectors.selection import unselected
+from pipeline.inputs.sources import Input, find_inputs, no_images
+from pipeline.labelling import notes
 from pipeline.labelling.labeller import Job
 from pipeline.labelling.planning import Plan, Policy, plan_work
-from pipeline.metrics.thresholds import load_thresholds
-from pipeline.results import journal
-from pipeline.results.ledger import Ledger
+from pipeline.metrics.thresholds import Thresholds, load_thresholds
+from pipeline.results import Output, OutputWriter, writing
 from pipeline.results.rows import RowSettings
-from pipeline.results.runs import Run
-from pipeline.results.scoring import rewrite_verdicts, update_ap
-from pipeline.results.tables import UNIT_TABLES
-from pipeline.results.units import table_file
+from pipeline.results.runs import Run, refuse_foreign_files
 from pipeline.storage.files import PathLike
-from pipeline.storage.lease import check_held, exclusive
-from pipeline.workflows.detect_notes import describe_plan, review_run
-from pipeline.workflows.detect_settings import DetectSettings
-from pipeline.workflows.places import lasting_folder
-
-_MOST_PROBLEMS = 20
+from pipeline.workflows.places import lasting_folder, require_lasting_input
 
 
 class UnfinishedError(LookonceError):
@@ -40,19 +35,85 @@ class UnfinishedError(LookonceError):
         self.run = run
 
 
+@dataclass(frozen=True, kw_only=True)
+class DetectSettings:
+    """The options of `detect`, checked. `nightly`, `promote` and teaching run with them too."""
+
+    model: ModelLike | None = None
+    find: Names | None = None
+    classes: Names | None = None
+    tile: int | None = None
+    labels: PathLike | None = None
+    class_names: Mapping[str, str] | None = None
+    min_score: float = 0.2
+    thresholds: PathLike | None = None
+    device: Device = "auto"
+    precision: Precision = "auto"
+    workers: int | None = None
+    relabel: bool = False
+    keep_existing: bool = False
+    split: str | None = None
+    exclude: Sequence[str] = ()
+    retry_errors: bool = False
+    max_error_share: float = 0.1
+    dry_run: bool = False
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        if self.relabel and self.keep_existing:
+            raise UsageError("--relabel and --keep-existing contradict each other. Pick one.")
+        for name in ("min_score", "max_error_share"):
+            if not 0 <= (value := getattr(self, name)) <= 1:
+                raise UsageError(f"--{name.replace('_', '-')} is {value}. It must be from 0 to 1.")
+        check_choices(self.device, self.precision)
+        if self.workers is not None and self.workers < 1:
+            raise UsageError(f"--workers is {self.workers}. It must be at least 1.")
+
+    def open_model(self) -> Model:
+        return open_model(self.model, find=self.find, classes=self.classes, tile=self.tile)
+
+
 def detect(
-    input: PathLike, output: PathLike, *, progress: Progress = SILENT, **options: Any
+    input: PathLike,
+    output: PathLike,
+    *,
+    model: ModelLike | None = None,
+    find: Names | None = None,
+    classes: Names | None = None,
+    tile: int | None = None,
+    labels: PathLike | None = None,
+    class_names: Mapping[str, str] | None = None,
+    min_score: float = 0.2,
+    thresholds: PathLike | None = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    workers: int | None = None,
+    relabel: bool = False,
+    keep_existing: bool = False,
+    split: str | None = None,
+    exclude: Sequence[str] = (),
+    retry_errors: bool = False,
+    max_error_share: float = 0.1,
+    dry_run: bool = False,
+    verbose: bool = False,
+    progress: Progress = SILENT,
 ) -> Run:
-    """Label what is new in `input` into `output`. `options` are `DetectSettings`."""
+    """Label what is new in `input` into `output`. Each keyword is the flag of the same name."""
+    options = {k: v for k, v in locals().items() if k not in ("input", "output", "progress")}
     settings = DetectSettings(**options)
+    lasting_folder(output)
+    require_lasting_input(input)
+    return detect_with(settings, input, output, progress)
+
+
+def detect_with(
+    settings: DetectSettings, input: PathLike, output: PathLike, progress: Progress
+) -> Run:
     run = start_run("detect", [input], output, settings)
-    model = open_model(settings.model)
-    found = find(input, run.output, settings)
-    label(run, found, model, settings, progress)
+    model = settings.open_model()
+    label(run, find_all([input], run.output, settings), model, settings, progress)
     if run.problems:
         raise UnfinishedError(run)
-    if not settings.dry_run and not run.tally.images + run.skipped_images:
-        raise no_images(input)
     return run
 
 
@@ -60,17 +121,27 @@ def start_run(
     command: str, inputs: Sequence[PathLike], output: PathLike, settings: DetectSettings
 ) -> Run:
     asked = vars(settings) | {"input": [storage.resolve(path) for path in inputs]}
-    if not isinstance(settings.model, str | os.PathLike):
+    if settings.model is not None and not isinstance(settings.model, str | os.PathLike):
         asked["model"] = settings.model.id
     return Run(command=command, output=lasting_folder(output), settings=asked)
 
 
-def find(input: PathLike, output: str, settings: DetectSettings) -> Input:
-    if storage.resolve(input) == output:
-        raise UsageError(f"{input} is both INPUT and OUTPUT. Give OUTPUT a folder of its own.")
-    exclude = [settings.exclude] if isinstance(settings.exclude, str) else settings.exclude
-    return find_input(
-        input, labels=settings.labels, split=settings.split, exclude=exclude, skip=output
+def find_all(
+    inputs: Sequence[PathLike],
+    output: str,
+    settings: DetectSettings,
+    on_error: Callable[[PathLike, LookonceError], None] | None = None,
+) -> Input:
+    for path in inputs:
+        if storage.resolve(path) == output:
+            raise UsageError(f"{path} is both INPUT and OUTPUT. Give OUTPUT a folder of its own.")
+    return find_inputs(
+        inputs,
+        labels=settings.labels,
+        split=settings.split,
+        exclude=[settings.exclude] if isinstance(settings.exclude, str) else settings.exclude,
+        skip=output,
+        on_error=on_error,
     )
 
 
@@ -79,79 +150,73 @@ def label(
 ) -> None:
     """Bring OUTPUT up to date with `found`, and record in `run` how that went."""
     run.model = model.id
-    thresholds_file = settings.thresholds or model.thresholds_uri
-    thresholds = load_thresholds(thresholds_file, model.id) if thresholds_file else None
+    run.settings |= {"model_origin": model.origin} if model.origin else {}
+    thresholds = _thresholds_for(model, settings)
+    class_names = ClassNames.of(unselected(model).classes, settings.class_names)
     policy = Policy(
         model=model.id,
         min_score=settings.min_score,
         existing="relabel" if settings.relabel else "keep" if settings.keep_existing else "refuse",
         retry_errors=settings.retry_errors,
+        class_names=dict(class_names.chosen),
     )
     if settings.dry_run:
-        ledger = _open_ledger(run.output)
-        describe_plan(run, plan_work(found.sources, ledger, policy), ledger, thresholds)
+        refuse_foreign_files(run.output)
+        held = Output(run.output)
+        notes.describe_plan(run, plan_work(found, held, policy), held, thresholds)
         return
 
-    with exclusive(run.output, progress) as lease:
-        ledger = _open_ledger(run.output)
-        ledger.settle()
-        if not ledger.exists:
-            ledger.save()
-        plan = plan_work(found.sources, ledger, policy)
-        run.skipped_images = plan.skipped_images
+    with writing(run.output, progress) as output:
+        plan = plan_work(found, output, policy)
         run.tally.remarks += found.remarks
-        with _recording(run, lease):
+        with _recording(run, output):
+            unfinished: dict[str, str] = {}
             if plan.tasks:
-                rows = RowSettings(
-                    model=model.id,
-                    classes=model.classes,
-                    min_score=settings.min_score,
-                    thresholds=thresholds,
-                    run=run.id,
-                )
+                revisions = [task.revision for task in plan.tasks if task.revision]
                 job = Job(
-                    output=run.output,
-                    lease=lease,
-                    night=run.night,
-                    rows=rows,
+                    destination=output.begin(
+                        run, model.classes, model.trained_on(), {r.key for r in revisions}
+                    ),
+                    policy=policy,
+                    rows=RowSettings(
+                        model=model.id,
+                        classes=model.classes,
+                        min_score=settings.min_score,
+                        thresholds=thresholds,
+                        run=run.id,
+                    ),
                     input_size=model.input_size,
+                    class_names=class_names,
                     labels=found.labels,
+                    only=found.only,
+                    needs_network=len(revisions) < len(plan.tasks) or settings.relabel,
                 )
-                _execute(run, plan, job, ledger, model, settings, progress)
-                ledger.catch_up()
-                check_held(lease)
-                ledger.settle()
-            if thresholds and (rewritten := rewrite_verdicts(ledger, thresholds)):
-                run.notes.append(f"Verdicts were rewritten for {counted(rewritten, 'image')}.")
-            run.ap = update_ap(ledger)
-            review_run(run, plan, ledger, policy, settings)
+                unfinished = _do_tasks(run, plan, job, model, settings, progress)
+                notes.note_copies(run, output.commit())
+            run.skipped_images = plan.skipped_images + run.tally.kept
+            _drop_aliases(run, plan, output, unfinished)
+            notes.note_verdicts(run, output.update_verdicts(thresholds) if thresholds else 0)
+            run.ap, contests = output.update_ap()
+            notes.note_problems(run, plan, unfinished, contests, settings.max_error_share)
+            notes.note_leftovers(run, plan, output, policy, unselected(model).classes)
+            is_empty = not run.tally.images + run.skipped_images and not run.problems
+            if is_empty and run.command == "detect":
+                raise no_images(*run.settings["input"])
 
 
-def _open_ledger(output: str) -> Ledger:
-    ledger = Ledger(output)
-    if not ledger.exists and any(
-        storage.list_files(f"{output}/{t}") for t in ("detections", "images", "ap")
-    ):
-        raise UsageError(
-            f"{output} holds files that `lookonce detect` has no record of, in detections/, "
-            "images/ or ap/. Give a new folder."
-        )
-    newest = max(ledger.units.values(), key=lambda unit: unit.run, default=None)
-    for uri in [table_file(output, table, newest) for table in UNIT_TABLES] if newest else ():
-        if not storage.stat(uri):
-            raise UsageError(f"{uri} has been deleted. Restore it, or label into a new folder.")
-    return ledger
+def _thresholds_for(model: Model, settings: DetectSettings) -> Thresholds | None:
+    """Verdicts go by class name, so thresholds hold whichever classes are kept."""
+    if not (file := settings.thresholds or model.thresholds_uri):
+        return None
+    with suppress(UsageError):
+        return replace(load_thresholds(file, unselected(model).id), model=model.id)
+    return load_thresholds(file, model.id)
 
 
-def _execute(
-    run: Run,
-    plan: Plan,
-    job: Job,
-    ledger: Ledger,
-    model: Model,
-    settings: DetectSettings,
-    progress: Progress,
-) -> None:
+def _do_tasks(
+    run: Run, plan: Plan, job: Job, model: Model, settings: DetectSettings, progress: Progress
+) -> dict[str, str]:
+    """Run the plan on Ray. Returns why each source that is left unfinished is."""
     from pipeline.distributed.labelling import labelling_workers
 
     unfinished: dict[str, str] = {}
@@ -166,9 +231,6 @@ def _execute(
         progress=progress,
     ) as workers:
         run.device, run.precision = workers.device, workers.precision
-        ledger.record_model(model.id, model.classes, model.trained_on())
-        journal.mark_started(run.output, run.id, run.night)
-
         progress.start("Labelling", sum(task.size for task in plan.tasks))
         for outcome in workers.label(plan.tasks, job):
             run.workers = workers.most_at_once
@@ -176,26 +238,32 @@ def _execute(
             unfinished |= outcome.unfinished
             first_start = min(first_start, outcome.started_at)
             run.startup_seconds = first_start - run.started_at.timestamp()
-            run.images_per_second = run.tally.images / max(time.time() - first_start, 1e-3)
+            if run.tally.images:
+                run.images_per_second = run.tally.images / max(time.time() - first_start, 1e-3)
+    return unfinished
 
-    reasons = list(dict.fromkeys(unfinished.values()))
-    run.problems += reasons[:_MOST_PROBLEMS]
-    if unfinished:
-        run.problems.append(
-            f"{counted(len(unfinished), 'input')} unfinished: {first_few(sorted(unfinished))}. "
-            "The next run tries again."
-        )
+
+def _drop_aliases(
+    run: Run, plan: Plan, output: OutputWriter, unfinished: Mapping[str, str]
+) -> None:
+    names, images = defaultdict(set), 0
+    for alias in plan.aliases:
+        for unit, covered in alias.held if alias.source not in unfinished else ():
+            names[unit.id].add(covered.name)
+            images += covered.images
+    output.remove_sources(names)
+    notes.note_aliases(run, images)
 
 
 @contextmanager
-def _recording(run: Run, lease: str) -> Iterator[None]:
+def _recording(run: Run, output: OutputWriter) -> Iterator[None]:
     """Write the run's row however it ends."""
     try:
         yield
-    except (LookonceError, KeyboardInterrupt) as error:
-        run.problems.append(str(error) or "The run was interrupted.")
+    except (Exception, KeyboardInterrupt) as error:
+        run.problems.append(notes.describe_failure(error))
         with suppress(LookonceError):
-            check_held(lease)
+            output.check_held()
             run.record()
         raise
     run.record()

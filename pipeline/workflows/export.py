@@ -17,8 +17,8 @@ from pipeline.core.pictures import decode, open_image
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.threads import threaded_map
 from pipeline.inputs.originals import Originals
-from pipeline.results.ledger import finished_output
-from pipeline.results.reading import LabelledImage, doubt, labelled_images
+from pipeline.results import Output
+from pipeline.results.reading import LabelledImage, doubt
 from pipeline.storage.files import PathLike
 from pipeline.workflows.places import empty_folder
 
@@ -46,16 +46,16 @@ def export(
         raise UsageError(f"--format is {format!r}. Use one of {', '.join(WRITERS)}.")
     if review is not None and review < 1:
         raise UsageError(f"--review is {review}. It must be at least 1.")
-    ledger, result = finished_output(output), ExportResult(empty_folder(dest))
-    units = ledger.in_input_order()
+    held, result = Output.finished(output), ExportResult(empty_folder(dest))
+    units = held.units
     if accepted_only and not all(unit.thresholds for unit in units):
         raise UsageError(
             f"Some boxes in {output} have no verdict. Run `lookonce detect --thresholds` first."
         )
     models = sorted({unit.model for unit in units})
-    classes = dict.fromkeys(name for m in models for name in ledger.described_model(m)["classes"])
+    classes = dict.fromkeys(name for m in models for name in held.model(m).classes)
 
-    chosen: Iterable[LabelledImage] = labelled_images(ledger.output, units, accepted_only)
+    chosen: Iterable[LabelledImage] = held.images(units, accepted_only)
     if review:
         # Kept in the tables' order, so that each shard is opened once.
         chosen = [

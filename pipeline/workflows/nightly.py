@@ -3,7 +3,6 @@
 import json
 import os
 import urllib.request
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,17 +14,16 @@ from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.names import counted
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Model
-from pipeline.detectors.catalogue import open_model
-from pipeline.inputs.sources import Input, Source
+from pipeline.inputs.sources import Input
 from pipeline.metrics.drift import Moments, shifts
 from pipeline.report.page import write_report
-from pipeline.results.ledger import Ledger
+from pipeline.results import Output
 from pipeline.results.runs import Run
 from pipeline.results.tables import RUNS
 from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
-from pipeline.workflows.detect import detect, find, label, start_run
-from pipeline.workflows.detect_settings import DetectSettings
+from pipeline.workflows.detect import DetectSettings, detect, find_all, label, start_run
+from pipeline.workflows.places import require_lasting_input
 
 RECENT_NIGHTS = 14
 _RUNS_TO_READ = 200
@@ -48,7 +46,7 @@ def nightly(
     settings = DetectSettings(**options, keep_existing=True)
     run = start_run("nightly", inputs, output, settings)
     try:
-        model = open_model(settings.model)  # once, so that a promotion cannot split the night
+        model = settings.open_model()  # once, so that a promotion cannot split the night
         label(run, _find_all(inputs, run, settings), model, settings, progress)
         if reference:
             _score_reference(
@@ -68,34 +66,25 @@ def nightly(
 
 
 def _find_all(inputs: Sequence[PathLike], run: Run, settings: DetectSettings) -> Input:
-    sources: dict[str, Source] = {}
-    remarks: Counter[str] = Counter()
-    labels = None
+    def spare_the_others(path: PathLike, error: LookonceError) -> None:
+        if not (isinstance(error, NothingFoundError) and _is_merely_empty(path, run.output)):
+            run.problems.append(str(error))
+
     for path in inputs:
-        try:
-            found = find(path, run.output, settings)
-        except LookonceError as error:  # the other inputs still get their night
-            if not (isinstance(error, NothingFoundError) and _is_merely_empty(path, run.output)):
-                run.problems.append(str(error))
-            continue
-        sources |= {source.entry.uri: source for source in found.sources}
-        remarks += found.remarks
-        labels = found.labels
-    return Input("", list(sources.values()), labels, remarks)
+        require_lasting_input(path)
+    return find_all(inputs, run.output, settings, spare_the_others)
 
 
 def _is_merely_empty(path: PathLike, output: str) -> bool:
     """A prefix that has never held anything is more likely a typing mistake."""
     prefix = storage.resolve(path).partition("*")[0]
-    return os.path.isdir(prefix) or any(
-        u.first.startswith(prefix) for u in Ledger(output).units.values()
-    )
+    return os.path.isdir(prefix) or any(u.first.startswith(prefix) for u in Output(output).units)
 
 
 def _score_reference(
     run: Run, reference: PathLike, model: Model, settings: DetectSettings, progress: Progress
 ) -> None:
-    shared = ("labels", "min_score", "device", "precision", "workers", "verbose")
+    shared = ("labels", "class_names", "min_score", "device", "precision", "workers", "verbose")
     options = {name: getattr(settings, name) for name in shared}
     output = f"{run.output}/reference/{model.id}"
     scored = detect(reference, output, model=model, relabel=True, progress=progress, **options)

@@ -19,6 +19,17 @@ def lasting_place(path: PathLike) -> str:
     return uri
 
 
+def require_lasting_input(path: PathLike) -> None:
+    """Rows are named by path, and an uploaded job's folder has another on every submission."""
+    uri = storage.resolve(path)
+    if _JOB_UPLOAD in uri and not storage.is_remote(uri):
+        raise UsageError(
+            f"The INPUT {path} is inside the temporary folder that Ray uploaded this job to, so "
+            "the next job would label it again under another name. Give INPUT as an absolute "
+            "path that every node mounts, or as an s3:// address."
+        )
+
+
 def lasting_folder(path: PathLike) -> str:
     uri = lasting_place(path)
     if os.path.isfile(uri):

@@ -15,13 +15,12 @@ from pipeline.inputs.sources import find_input
 from pipeline.metrics.ap import mean_ap
 from pipeline.metrics.comparison import ENOUGH_IMAGES, compare_rankings
 from pipeline.metrics.ranking import Ranking
-from pipeline.results.ledger import Ledger
-from pipeline.results.scoring import stored_ranking
+from pipeline.results import Output
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import check_held, exclusive
 from pipeline.storage.registry import Registry, Version
 from pipeline.workflows.calibrate import fit_from_output
-from pipeline.workflows.detect import detect
+from pipeline.workflows.detect import DetectSettings, detect_with
 from pipeline.workflows.places import lasting_folder
 
 
@@ -48,11 +47,9 @@ def promote(
     store = Registry(lasting_folder(registry))
     model = open_model(candidate, find=find, classes=classes, tile=tile)
 
-    def score(contestant: Model, val: PathLike, scores: str) -> Ledger:
+    def score(contestant: Model, val: PathLike, scores: str) -> Output:
         progress.say(f"Scoring {contestant.id}.")
-        detect(
-            val,
-            f"{scores}/{contestant.id}",
+        settings = DetectSettings(
             model=contestant,
             labels=labels,
             split=split,
@@ -60,9 +57,8 @@ def promote(
             precision=precision,
             workers=workers,
             verbose=verbose,
-            progress=progress,
         )
-        return Ledger(f"{scores}/{contestant.id}")
+        return Output(detect_with(settings, val, f"{scores}/{contestant.id}", progress).output)
 
     with exclusive(store.uri, progress) as lease:
         current = store.current()
@@ -87,15 +83,15 @@ def promote(
             scores = f"{store.uri}/scores/{_state_of(val, labels, split)}"
             rival = open_version(current) if current and current.model != model.id else None
             seen = model.trained_on() | (rival.trained_on() if rival else set())
-            ledger = score(model, val, scores)
-            ranking = stored_ranking(ledger, model.id, without=seen)
+            scored = score(model, val, scores)
+            ranking = scored.ranking(model.id, without=seen)
             _require_enough(ranking, val, deciding=rival is not None)
             version = replace(version, map=mean_ap(ranking), images=ranking.images)
             if rival:
-                theirs = stored_ranking(score(rival, val, scores), rival.id, without=seen)
+                theirs = score(rival, val, scores).ranking(rival.id, without=seen)
                 version = replace(version, gain=_gain(model, ranking, rival, theirs))
             if version.thresholds_uri and target_precision:
-                fit_from_output(ledger, model.id, target_precision).save(version.thresholds_uri)
+                fit_from_output(scored, model.id, target_precision).save(version.thresholds_uri)
         version = store_model(model, version)
         check_held(lease)
         store.commit(version)
