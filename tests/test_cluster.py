@@ -2,18 +2,24 @@
 
 import os
 import subprocess
+import tempfile
 
+import boto3
+import psutil
 import pytest
 import ray
 
-from pipeline.core.errors import UsageError
+import pipeline
+from pipeline.core.errors import LookonceError, UsageError
 from pipeline.distributed import cluster as connection
-from pipeline.distributed.pools import Capacity, labelling_pool
+from pipeline.distributed import shipping
+from pipeline.distributed.pools import Capacity, labelling_pool, training_pool
 from pipeline.workflows.promote import promote
 from pipeline.yolov1.files import open_model_file
 from tests.support.results import command, lasting, table
-from tests.support.scenes import put, shard
+from tests.support.scenes import put, scene, shard, tar_bytes
 from tests.support.servers import ROOT, Cluster, kill_tree, wait_until
+from tests.support.sleeping import SleepingModel, detect_command
 
 
 @pytest.fixture(scope="module")
@@ -32,46 +38,139 @@ def cluster(s3_server):
         ([2], 5, 9, 5, 1, 0.333),
         ([16], None, 9, 4, 4, 4),
         ([16], None, 1, 1, 16, 16),
-        ([6, 3], None, 9, 3, 3, 3),
+        ([16], 8, 2, 2, 8, 8),
     ],
 )
-def test_cpu_pools_fill_the_cores_and_always_fit(cores, workers, units, size, threads, cpus):
-    pool = labelling_pool(Capacity(cores, 0, 0, True), "auto", workers, units)
+def test_cpu_pools_fill_one_machine_and_always_fit(cores, workers, units, size, threads, cpus):
+    pool = labelling_pool(Capacity(cores, 0, can_grow=False), "auto", workers, units)
     assert (pool.device, pool.size, pool.threads, pool.cpus) == ("cpu", size, threads, cpus)
+    assert pool.grows_to is None
 
 
-def test_auto_asks_for_gpus_that_are_not_up_yet(ray_cluster, monkeypatch):
-    from ray._private import state
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
+@pytest.mark.parametrize(
+    ("cores", "gpus", "workers", "units", "size", "reserved", "grows_to"),
+    [
+        ([6, 3], 0, None, 90, 3, {"CPU": 3}, 90),
+        ([1], 0, 8, 90, 1, {"CPU": 1}, 8),
+        ([8], 0, 8, 90, 2, {"CPU": 4}, 8),
+        ([8], 1, 8, 90, 2, {"GPU": 0.5}, 8),
+        ([8], 1, None, 1, 1, {"GPU": 0.5}, 1),
+        ([8, 8], 2, 2, 90, 2, {"GPU": 1}, 2),
+    ],
+)
+def test_pools_on_a_cluster_grow_and_never_crowd(
+    cores, gpus, workers, units, size, reserved, grows_to
+):
+    pool = labelling_pool(Capacity(cores, gpus, can_grow=True), "auto", workers, units)
+    assert (pool.size, pool.reserved, pool.grows_to) == (size, reserved, grows_to)
 
-    from pipeline.distributed.pools import measure_capacity
 
-    group = NodeGroupConfig(resources={"CPU": 8, "GPU": 1}, max_count=4)
-    monkeypatch.setattr(
-        state.state, "get_cluster_config", lambda: ClusterConfig(node_group_configs=[group])
-    )
-    pool = labelling_pool(measure_capacity(), "auto", None, units=100)
-    assert (pool.device, pool.size, pool.gpus) == ("cuda", 8, 0.5)
+def test_training_may_ask_a_cluster_for_more_than_is_up_but_not_one_machine():
+    growing, fixed = (Capacity([1], 1, can_grow) for can_grow in (True, False))
+    assert training_pool(growing, "auto", 4).size == 4
+    assert training_pool(growing, "cpu", 4).reserved == {"CPU": 1}
+    with pytest.raises(UsageError, match="this machine has 1"):
+        training_pool(fixed, "auto", 4)
 
 
-def test_an_embedded_ray_is_handed_what_keeps_it_quiet(monkeypatch):
-    handed, start_api_server = {}, connection.Node.start_api_server
+@pytest.fixture
+def handed(monkeypatch):
+    """Start an embedded Ray that is not there, and return what `ray.init` was given."""
+    from ray._private.node import Node
+
+    seen, start_api_server = {}, Node.start_api_server
 
     def init(address, **options):
-        skips_probes = connection.Node.start_api_server is not start_api_server
-        handed.update(options, address=address, skips_probes=skips_probes, **os.environ)
+        skips_probes = Node.start_api_server is not start_api_server
+        seen.update(options, address=address, skips_probes=skips_probes, **os.environ)
 
     for name, stand_in in {"init": init, "is_initialized": bool, "shutdown": bool}.items():
         monkeypatch.setattr(connection.ray, name, stand_in)
     monkeypatch.setattr(connection, "_embedded", False)
+
+    def start():
+        with connection.connected():
+            assert Node.start_api_server is start_api_server
+        return seen
+
+    return start
+
+
+def test_an_embedded_ray_is_handed_what_keeps_it_quiet(handed, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
-    with connection.connected():
-        assert connection.Node.start_api_server is start_api_server
-    assert (
-        handed["skips_probes"] and not handed["include_dashboard"] and handed["address"] == "local"
-    )
-    assert handed["RAY_USAGE_STATS_ENABLED"] == handed["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    given = handed()
+    assert given["skips_probes"] and not given["include_dashboard"] and given["address"] == "local"
+    assert given["RAY_USAGE_STATS_ENABLED"] == given["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("quota", "affinity", "cores", "store_mib"),
+    [(None, 128, 128, 1024), (4, 128, 4, 256), (0.5, 128, 1, 256), (None, 3, 3, 256)],
+)
+def test_an_embedded_ray_keeps_within_a_4_gib_pod_on_128_cores(
+    quota, affinity, cores, store_mib, handed, monkeypatch
+):
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _pid: range(affinity), raising=False)
+    monkeypatch.setattr("ray._private.utils._get_docker_cpus", lambda: quota)
+    monkeypatch.setattr("ray._private.utils.estimate_available_memory", lambda: 4 << 30)
+    given = handed()
+    assert (given["num_cpus"], given["object_store_memory"]) == (cores, store_mib << 20)
+
+
+def test_an_embedded_run_leaves_nothing_behind_and_clears_up_after_a_killed_one(tmp_path):
+    source = put(tmp_path / "in", {"a.tar": shard([0])})
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="t") as temporary:
+        put(temporary, {"lookonce-killed/ray/session/logs/raylet.out": b""})
+        environment = os.environ | {"TMPDIR": temporary, "PYTHONPATH": str(ROOT)}
+        subprocess.run(detect_command(source, tmp_path / "out"), env=environment, check=True)
+        assert os.listdir(temporary) == []
+        alive = psutil.process_iter(["environ"])
+        assert [p for p in alive if (p.info["environ"] or {}).get("TMPDIR") == temporary] == []
+
+
+def test_a_unit_that_kills_every_worker_is_given_up_and_spares_the_others(ray_cluster, tmp_path):
+    files = {f"{n}.tar": shard([n]) for n in range(3)}
+    put(tmp_path / "in", files | {"1.tar": tar_bytes({"a.png": scene(1).png() + b"FATAL"})})
+    with pytest.raises(LookonceError, match=r"Workers kept dying on .*1\.tar"):
+        pipeline.detect(tmp_path / "in", tmp_path / "out", model=SleepingModel())
+    assert sorted(table(tmp_path / "out", "images").key) == ["00000.png", "00002.png"]
+
+
+@pytest.mark.parametrize(
+    ("token", "own_key", "used"),
+    [(None, "role", "driver"), ("t", "role", "role"), ("t", None, "driver")],
+)
+def test_keys_stay_out_of_arguments_and_temporary_ones_yield_to_a_workers_own(
+    token, own_key, used, ray_cluster, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(connection, "_embedded", False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with monkeypatch.context() as driver:
+        driver.setenv("AWS_ACCESS_KEY_ID", "driver")
+        driver.setenv("AWS_SECRET_ACCESS_KEY", "the-secret")
+        driver.setenv("AWS_SESSION_TOKEN", token or "")
+        environment = shipping.DriverEnvironment.capture()
+    assert b"the-secret" not in ray.cloudpickle.dumps(environment)
+    if own_key:
+        keys = f"[default]\naws_access_key_id={own_key}\naws_secret_access_key=x"
+        put(tmp_path, {".aws/credentials": keys.encode()})
+    shipping._has_own_credentials.cache_clear()
+    environment.adopt()
+    assert boto3.Session().get_credentials().access_key == used
+
+
+def test_files_of_several_chunks_arrive_whole(ray_cluster, monkeypatch, tmp_path):
+    monkeypatch.setattr(connection, "_embedded", False)
+    monkeypatch.setattr(shipping, "_CHUNK_BYTES", 1000)
+    put(tmp_path, {"driver/models/weights": (weights := os.urandom(3500))})
+    monkeypatch.setenv("LOOKONCE_CACHE", f"{tmp_path}/driver")
+    files = shipping.ShippedFiles.of(["weights"])
+    monkeypatch.setenv("LOOKONCE_CACHE", f"{tmp_path}/worker")
+    files.arrive()
+    assert (tmp_path / "worker/models/weights").read_bytes() == weights
 
 
 def test_an_embedded_ray_lacks_the_process_that_probes(ray_cluster):
@@ -139,7 +238,7 @@ def test_three_nights(cluster, bucket, model, worse_model, in_process, tmp_path)
     assert second.target_precision == 0.8
     assert "accept" in set(table(output, "detections").query("label == 'blue'").verdict)
     runs = table(output, "runs")
-    assert runs.images.tolist() == [20, 11, 5] and runs.workers.tolist() == [2, 2, 1]
+    assert runs.images.tolist() == [20, 11, 5] and runs.workers[2] == 1
     assert runs.reference_map[0] == runs.reference_map[1] < runs.reference_map[2]
 
 

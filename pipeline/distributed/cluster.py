@@ -1,6 +1,7 @@
 """Joining a Ray cluster, or starting a private one that calls nobody."""
 
 import logging
+import math
 import os
 import secrets
 import signal
@@ -9,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.node import Node
 
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.limits import MIB
+from pipeline.distributed import internals
+from pipeline.distributed.leftovers import ending_descendants, session_folder
 
 _CALLING_NOBODY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on Linux too
@@ -25,6 +26,7 @@ _CALLING_NOBODY = {
 }
 # Only a dashboard would read these, and keeping them takes a share of a small machine.
 _UNWATCHED = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+_SMALLEST_STORE = 75 * MIB  # Ray's own limit
 _embedded = False
 
 
@@ -58,25 +60,43 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
     # Ray would otherwise write a token into the user's home. It remembers the first that it reads.
     if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray/auth_token").is_file():
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    # Only slices of large shards pass through the object store. A small one keeps memory flat.
-    store = min(max(256, 32 * (os.cpu_count() or 1)), 4096) * MIB
-    # `ray.init` has no switch for these processes. The first probes cloud metadata addresses, even
-    # with no dashboard and no usage reports. The others would only slow the start.
-    unwanted = ["start_api_server", "start_monitor"]
-    unwanted += [] if options["log_to_driver"] else ["start_log_monitor"]
-
-    with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+    cores, store_bytes = _our_share()
+    with internals.on_loopback(), session_folder() as folder:
+        others = psutil.Process().children()
+        ours: list[psutil.Process] = []
         try:
             _embedded = True
             with (
-                mock.patch.multiple(Node, **dict.fromkeys(unwanted, mock.DEFAULT)),
-                _environment(**_CALLING_NOBODY, **_UNWATCHED),
+                internals.starting_quietly(log_monitor=options["log_to_driver"]),
+                _environment(**_CALLING_NOBODY, **_UNWATCHED, RAY_TMPDIR=folder),
             ):
-                ray.init("local", include_dashboard=False, object_store_memory=store, **options)
+                ray.init(
+                    "local",
+                    num_cpus=cores,
+                    object_store_memory=store_bytes,
+                    include_dashboard=False,
+                    **options,
+                )
+            ours = [child for child in psutil.Process().children() if child not in others]
             yield
         finally:
             _embedded = False
-            ray.shutdown()
+            with ending_descendants(ours):
+                ray.shutdown()
+
+
+def _our_share() -> tuple[int, int]:
+    """Cores, and bytes for the object store, within a container's limits and CPU affinity."""
+    quota, memory = internals.container_limits()
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else quota
+    cores = math.ceil(min(quota, allowed))
+    # Only slices of compressed shards pass through the store. A small one keeps memory flat.
+    store = min(max(256, 32 * cores) * MIB, 4096 * MIB, memory // 4)
+    if store < _SMALLEST_STORE:
+        raise LookonceError(
+            f"Only {memory // MIB} MiB of memory is free. Give this machine or container 2 GiB."
+        )
+    return cores, store
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import logging
 import pickle
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,8 +13,11 @@ from ray.data.exceptions import ExecutionTimeoutError
 
 from pipeline.core.errors import LookonceError
 from pipeline.core.progress import SILENT, Progress
+from pipeline.distributed.internals import Execution
 from pipeline.distributed.shipping import DriverEnvironment
+from pipeline.distributed.waiting import Vigil, wait_for_room
 
+STALL_HOURS = 3  # a unit can take a slow model on one core most of an hour
 _LOGGERS = ("ray.data", "ray.train")
 
 
@@ -36,40 +38,24 @@ def dataset_of(items: Iterable[object], block_bytes: int = 1) -> ray.data.Datase
     return dataset
 
 
-def results_of(
-    dataset: ray.data.Dataset, gives_up: Callable[[], bool] = lambda: False
-) -> Iterator[Any]:
-    """Each result as it arrives, until `gives_up`. One that is our own error is raised."""
-    # The public iterators hide the executor, which is the only way to stop one that is stuck.
-    bundles, _, executor = dataset._execute_to_iterator(capture_executor=False)
-    over = threading.Event()
-
-    def watch() -> None:
-        while not over.wait(1):
-            if gives_up():
-                executor.shutdown(force=True)
-                return
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        for bundle in bundles:
+def results_of(dataset: ray.data.Dataset, watch: Callable[[int], None]) -> Iterator[Any]:
+    """Each result as it arrives. One that is our own error is raised, as is what `watch` raises."""
+    dataset.context.execution_no_progress_timeout_s = STALL_HOURS * 3600
+    with Execution(dataset, watch):
+        for bundle in dataset.iter_internal_ref_bundles():
             for block in ray.get(bundle.block_refs):
                 for result in unpack(block) if block.num_rows else ():
                     if isinstance(result, LookonceError):
                         raise result
                     yield result
-    finally:
-        over.set()
-        watcher.join()
-        executor.shutdown(force=True)
 
 
 def map_on_cluster(
     function: Callable[[Any], Any], items: Sequence[Any], progress: Progress = SILENT
 ) -> Iterator[Any]:
-    """`map`, in no particular order."""
-    environment = DriverEnvironment.capture()
+    """`map`, in no particular order, on the cores that are up or else on one new node."""
+    wait_for_room({"CPU": 1}, 1, progress)
+    environment, vigil = DriverEnvironment.capture(), Vigil("CPU", progress)
 
     def call(block: pa.Table) -> Iterator[pa.Table]:
         environment.adopt()
@@ -79,7 +65,8 @@ def map_on_cluster(
             except LookonceError as error:
                 yield pack(error)
 
-    return results_of(dataset_of(items).map_batches(call, batch_size=None, batch_format="pyarrow"))
+    dataset = dataset_of(items).map_batches(call, batch_size=None, batch_format="pyarrow")
+    return results_of(dataset, lambda _busy: vigil.check())
 
 
 @contextmanager
@@ -93,8 +80,8 @@ def ray_failures_explained(verbose: bool) -> Iterator[None]:
         yield
     except ExecutionTimeoutError as error:
         raise LookonceError(
-            "No work finished for 30 minutes. Check that the cluster has, or can start, "
-            "the workers that this needs, then run again to resume."
+            f"No work finished for {STALL_HOURS} hours. Check `ray status` for what the workers "
+            "are waiting for, then run again to resume."
         ) from error
     except ray.exceptions.RayError as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]

@@ -2,63 +2,92 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
 
 import ray
 
-from pipeline.core.errors import UsageError
+from pipeline.core.errors import StorageError, UsageError
+from pipeline.core.limits import MIB
 from pipeline.distributed.cluster import is_embedded, set_environment
 from pipeline.storage import is_remote, stat
 from pipeline.storage.cache import cache_folder, cached
 
-_FORWARDED = (
+_SETTINGS = (
     "AWS_ENDPOINT_URL",
     "AWS_ENDPOINT_URL_S3",
     "AWS_REGION",
     "AWS_DEFAULT_REGION",
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
     "AWS_MAX_ATTEMPTS",
+    "AWS_REQUEST_PAYER",
 )
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_CHUNK_BYTES = 32 * MIB  # so that weights larger than a node's object store still pass through it
 
 
 @dataclass(frozen=True)
 class DriverEnvironment:
-    """What a worker needs in order to reach the same storage as the driver."""
+    """What a worker needs in order to reach the same storage as the driver.
 
-    values: dict[str, str | None] = field(repr=False)
+    The values travel through the object store, because Ray records the arguments of actors.
+    """
+
+    values: ray.ObjectRef
+    keys_expire: bool
 
     @classmethod
     def capture(cls) -> "DriverEnvironment":
-        values = {
-            name: os.environ.get(name) for name in _FORWARDED if is_embedded() or name in os.environ
-        }
-        if "AWS_ACCESS_KEY_ID" in values:  # a worker's own session token would not fit these keys
-            values.setdefault("AWS_SESSION_TOKEN", None)
         if is_embedded():  # the model is not shipped, so workers must look in the driver's cache
+            values = {name: os.environ.get(name) for name in (*_SETTINGS, *_KEYS)}
             values["LOOKONCE_CACHE"] = str(cache_folder("models").parent)
-        return cls(values)
+            return cls(ray.put(values), keys_expire=False)
+        values = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+        if "AWS_ACCESS_KEY_ID" in os.environ:  # a worker's own token would not fit these keys
+            values |= {name: os.environ.get(name) for name in _KEYS}
+        return cls(ray.put(values), keys_expire=bool(values.get("AWS_SESSION_TOKEN")))
 
     def adopt(self) -> None:
-        set_environment(self.values)
+        """Temporary keys are the last resort: a worker's own role is renewed, and they are not."""
+        values = ray.get(self.values)
+        if self.keys_expire and _has_own_credentials():
+            values = {name: value for name, value in values.items() if name not in _KEYS}
+        set_environment(values)
+
+
+@cache
+def _has_own_credentials() -> bool:
+    from pipeline.storage.s3 import has_credentials
+
+    try:
+        return has_credentials()
+    except StorageError:
+        return False
 
 
 @dataclass(frozen=True)
 class ShippedFiles:
     """A model's pinned files on their way to workers. Each node takes them from the driver once."""
 
-    contents: dict[str, ray.ObjectRef]
+    chunks: dict[str, list[ray.ObjectRef]]
 
     @classmethod
     def of(cls, names: Sequence[str]) -> "ShippedFiles":
-        if is_embedded():
-            return cls({})
-        return cls({name: ray.put((cache_folder("models") / name).read_bytes()) for name in names})
+        return cls({} if is_embedded() else {name: _put_chunks(name) for name in names})
 
     def arrive(self) -> None:
-        for name, content in self.contents.items():
-            cached("models", name, lambda path, ref=content: path.write_bytes(ray.get(ref)))  # type: ignore[misc]
+        for name, chunks in self.chunks.items():
+            cached("models", name, partial(_write_chunks, chunks))
+
+
+def _put_chunks(name: str) -> list[ray.ObjectRef]:
+    with (cache_folder("models") / name).open("rb") as file:
+        return [ray.put(chunk) for chunk in iter(partial(file.read, _CHUNK_BYTES), b"")]
+
+
+def _write_chunks(chunks: list[ray.ObjectRef], path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(map(ray.get, chunks))
 
 
 def require_shared(lease: str, folder: str) -> None:

@@ -1,5 +1,6 @@
 """Real servers on loopback: S3, and a Ray cluster of several nodes."""
 
+import json
 import os
 import secrets
 import shutil
@@ -24,11 +25,11 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
@@ -173,3 +174,62 @@ class Cluster:
                     with suppress(psutil.NoSuchProcess):
                         found += [child] if text in " ".join(child.cmdline()) else []
         return found
+
+
+class AutoscalingCluster(Cluster):
+    """Ray's real autoscaler over a head with no cores. Its "cloud" is processes on this machine."""
+
+    def __init__(self, most, idle_seconds=600, **node_types):
+        head = "f" * 51 + "00000"  # the id that Ray's stand-in provider expects
+        super().__init__(
+            PYTHONPATH=str(ROOT),
+            RAY_FAKE_CLUSTER="1",
+            AUTOSCALER_UPDATE_INTERVAL_S="1",
+        )
+        self.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # its nodes stay on loopback
+        self._as_head = (
+            "env",
+            f"RAY_CLOUD_INSTANCE_ID={head}",
+            f"RAY_OVERRIDE_NODE_ID_FOR_TESTING={head}",
+        )
+        types = {"ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}}
+        for name, resources in node_types.items():
+            resources = resources | {"object_store_memory": 100_000_000}
+            types[name] = {"resources": resources, "node_config": {}, "max_workers": most}
+        config = {
+            "cluster_name": "tests",
+            "max_workers": most,
+            "idle_timeout_minutes": idle_seconds / 60,
+            "provider": {
+                "type": "fake_multinode",
+                "gcs_address": self.environment["RAY_ADDRESS"],
+                "use_node_id_as_ip": True,
+                "disable_node_updaters": True,
+                "disable_launch_config_check": True,
+            },
+            "head_node_type": "ray.head.default",
+            "available_node_types": types,
+            "auth": {},
+        }
+        (self.home / "autoscaling.yaml").write_text(json.dumps(config))
+
+    def __enter__(self):
+        self._start(
+            "--head",
+            "--num-cpus=0",
+            "--include-dashboard=false",
+            f"--port={self.port}",
+            f"--ray-client-server-port={free_port()}",
+            f"--temp-dir={self.home}",
+            f"--autoscaling-config={self.home}/autoscaling.yaml",
+            wrapper=self._as_head,
+        )
+        return self
+
+    def workers(self):
+        """The raylet of each node that is up, by node id, leaving out the head's."""
+        raylets = {}
+        for process in self.processes_named("raylet/raylet "):
+            with suppress(psutil.NoSuchProcess):
+                raylets[process.environ().get("RAY_CLOUD_INSTANCE_ID")] = process
+        return {node: raylet for node, raylet in raylets.items() if not node.endswith("00000")}
