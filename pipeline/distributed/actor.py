@@ -6,6 +6,7 @@ Errors go back as results: Ray would bury them in a traceback, or take them for 
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -49,7 +50,7 @@ def slice_large_shards(
     try:
         environment.adopt()
         for number, task, _ in unpack(block):
-            for piece in read_task(task, labels) if task.is_large else [None]:
+            for piece in read_task(task, labels, defer=True) if task.is_large else [None]:
                 yield pack((number, task, piece))
     except Exception as error:
         yield pack(_reportable(error))
@@ -62,7 +63,7 @@ class LabellingActor:
         try:
             setup.environment.adopt()
             require_shared(setup.job.lease, setup.job.output)
-            self._labeller = Labeller(setup.job, _open_detector(setup), setup.ticks)
+            self._labeller = Labeller(setup.job, partial(_open_detector, setup), setup.ticks)
         except Exception as error:
             self._labeller = _reportable(error)
 

@@ -20,7 +20,7 @@ from pipeline.distributed.relay import relayed
 from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles
 from pipeline.distributed.waiting import Vigil
 from pipeline.inputs.sources import UNIT_BYTES
-from pipeline.labelling.labeller import Job, Outcome, _unfinished
+from pipeline.labelling.labeller import Job, Outcome, unfinished
 from pipeline.labelling.planning import Task
 
 #: While one unit has the detector, the others are being fetched or written.
@@ -87,7 +87,7 @@ class Workers:
                 for first in list(left)[:1]:
                     left[first] = left.pop(first)
         for task in left.values():
-            yield _unfinished(task, _kept_dying(task))
+            yield unfinished(task, _kept_dying(task))
 
     def _round(self, tasks: dict[int, Task], setup: Setup) -> Iterator[Done]:
         try:

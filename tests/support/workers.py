@@ -1,6 +1,7 @@
 """Labelling without Ray, to save starting an actor where that is not at issue."""
 
 from contextlib import contextmanager
+from functools import partial
 
 from pipeline.labelling.labeller import Labeller
 
@@ -12,7 +13,7 @@ class InProcessWorkers:
         self.model, self.precision = model, model.choose_precision("cpu", precision)
 
     def label(self, tasks, job):
-        labeller = Labeller(job, self.model.open("cpu", self.precision, 2))
+        labeller = Labeller(job, partial(self.model.open, "cpu", self.precision, 2))
         return map(labeller.label, tasks)
 
 
