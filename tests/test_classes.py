@@ -3,11 +3,13 @@
 import pytest
 
 import pipeline
+from pipeline.cli import main
 from pipeline.cli.config import name_pairs
-from pipeline.core.classes import ClassNames
+from pipeline.core.classes import ClassNames, require_class
 from pipeline.core.errors import UsageError
 from pipeline.detectors.catalogue import open_model
-from tests.support.scenes import scene
+from tests.support.results import table
+from tests.support.scenes import COLOURS, put, scene, voc_xml
 
 
 def test_kept_classes_give_one_id_whatever_their_order_or_spelling():
@@ -49,12 +51,14 @@ def test_every_voc_class_is_one_of_cocos_and_back():
     assert ClassNames.of(voc).name_of("Airplane") == "aeroplane"
 
 
-def test_two_spellings_stay_two_classes_where_a_model_or_the_labels_have_both():
-    assert ClassNames.of(["sofa", "couch"]).name_of("couch") == "couch"
-    names = ClassNames.of(["sofa", "aeroplane"])
-    apart = names.knowing(["Sofa", "couch", "airplane"])
-    assert (apart.name_of("couch"), apart.name_of("airplane")) == ("couch", "aeroplane")
-    assert names.knowing(["couch"]).version == names.version != apart.version
+def test_two_spellings_stay_two_classes_where_a_model_has_both():
+    names = ClassNames.of(["sofa", "Couch", "aeroplane"])
+    assert [names.name_of(n) for n in ("sofa", "couch", "airplane")] == [
+        "sofa",
+        "couch",
+        "aeroplane",
+    ]
+    assert require_class("couch", ["sofa", "Couch"], "a model") == "Couch"
 
 
 def test_the_users_names_come_first():
@@ -65,6 +69,17 @@ def test_the_users_names_come_first():
         ClassNames.of(["dog"], {"puppy": "dogs"})
     with pytest.raises(UsageError, match="twice"):
         ClassNames.of(["dog", "cat"], {"pet": "dog", "PET": "cat"})
+
+
+def test_labels_under_other_names_are_scored_by_the_settings_file(in_process, model, tmp_path):
+    shown = scene(0)
+    labels = voc_xml([(f"Light-{name}", box) for name, box in shown.objects])
+    names = "".join(f"light-{name} = '{name}'\r\n" for name in COLOURS)
+    settings = f"\ufeffclasses = ['RED', 'blue', 'green']\r\n[Class-Names]\r\n{names}"
+    put(tmp_path, {"in/a.png": shown.png(), "in/a.xml": labels, "my.toml": settings.encode()})
+    flags = "--model", model, "--config", tmp_path / "my.toml"
+    assert main(list(map(str, ["detect", tmp_path / "in", tmp_path / "out", *flags]))) == 0
+    assert (table(tmp_path / "out", "matches").outcome == "correct").sum() == 3
 
 
 def test_pairs_of_names_on_the_command_line():

@@ -11,6 +11,8 @@ from pipeline.core.errors import UsageError
 from pipeline.detectors.catalogue import open_model
 from pipeline.storage.registry import Registry
 from pipeline.workflows import promote as workflow
+from pipeline.workflows.calibrate import calibrate
+from pipeline.workflows.nightly import nightly
 from tests.support.models import save_colour_model
 from tests.support.results import table
 from tests.support.scenes import put, scene, shard
@@ -67,6 +69,21 @@ def test_a_version_keeps_its_options_and_outlives_its_file(model, tmp_path, plac
     assert (kept.id, kept.classes) == (expected.id, ("red", "blue"))
     ours, theirs = (detector.predict(scene(0).png()) for detector in (kept, expected))
     assert len(ours) and sorted(ours.label) == sorted(theirs.label)
+
+
+def test_a_model_that_finds_by_name_is_promoted_with_its_names(val, tmp_path, bucket):
+    from tests.support.hub import embed_here, save_colour_owl
+
+    owl, registry = save_colour_owl(tmp_path / "owl"), f"{bucket}/registry"
+    described = embed_here(owl, "red, green, blue")
+    promote(registry, owl, find="red, green, blue", val=val, target_precision=0.8)
+    shutil.rmtree(owl)
+    night = nightly([val], tmp_path / "out", model=registry, precision="fp32")
+    assert (night.status, night.model) == ("ok", described.id) and night.mean_ap() > 0.9
+    assert "accept" in set(table(tmp_path / "out", "detections").verdict)
+    assert calibrate(tmp_path / "out", tmp_path / "thresholds.json").model == described.id
+    with pytest.raises(UsageError, match="cannot take --find"):
+        open_model(registry, find="cat")
 
 
 def test_a_built_in_model_is_kept_by_name(tmp_path):

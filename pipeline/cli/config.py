@@ -14,7 +14,6 @@ from pipeline.core.limits import MAX_IMAGE_LABEL_BYTES
 DEFAULT_FILE = "lookonce.toml"
 _ALIASES = {"from": "from_model", "inputs": "input"}
 _NAME_TABLE = "class_names"  # a table of the user's own names, not of settings
-_COMMA_LISTS = ("classes", "find")
 
 
 def apply_config(context: typer.Context, path: str | None) -> None:
@@ -101,8 +100,6 @@ def _check_names(settings: dict[str, Any], known: set[str], where: str) -> None:
 def _checked(parameter: Any, value: Any, context: typer.Context, path: str) -> Any:
     """The value as if typed after its flag, so that both are held to the same rules."""
     takes_many = parameter.multiple or parameter.nargs == -1
-    if isinstance(value, list) and not takes_many and parameter.name in _COMMA_LISTS:
-        value = ",".join(map(str, value))
     values = value if isinstance(value, list) and takes_many else [value]
     if any(isinstance(item, list | dict) for item in values):
         raise UsageError(f"{path}: {parameter.name} takes one value here, not a list or a table.")

@@ -9,7 +9,6 @@ from pipeline.cli.options import argument, given, option
 from pipeline.cli.terminal import show, showing_progress
 
 Registry = Annotated[str, argument("A folder or s3:// prefix of model versions.", "REGISTRY")]
-Find = Annotated[str | None, option("Classes to find by name, as for detect.", "NAMES")]
 
 
 def list_models(
@@ -54,7 +53,7 @@ def fetch(
     model: Annotated[
         str | None, typer.Argument(help="Any model; by default the built-in ones.", metavar="M")
     ] = None,
-    find: Find = None,
+    find: o.Find = [],
     trunk: Annotated[
         str | None, option("Copy DETR's weights from this folder, not from the hub.", "FOLDER")
     ] = None,
@@ -68,7 +67,7 @@ def fetch(
     if trunk or not (model or find):
         show(f"The trunk is at {fetch_trunk(trunk)}")
     if model or find:
-        opened = open_model(model, find=find)
+        opened = open_model(model, find=",".join(find) or None)
         with showing_progress() as progress:
             opened.pin(progress)
         show(f"{opened.id} is in {cache_folder('models')}")
@@ -95,12 +94,13 @@ def import_model(
 def promote(
     registry: Registry,
     candidate: Annotated[str | None, argument("Any model that detect takes.", "CANDIDATE")] = None,
-    find: Find = None,
-    classes: Annotated[str | None, option("Keep only these classes.", "NAMES")] = None,
-    tile: Annotated[int | None, option("Also look at tiles of this size.", "PIXELS")] = None,
+    find: o.Find = [],
+    classes: o.Classes = [],
+    tile: o.Tile = None,
     val: Annotated[str | None, option("Labelled images to compare the models on.", "INPUT")] = None,
     labels: o.Labels = None,
     split: o.Split = None,
+    class_names: o.ClassNames = [],
     target_precision: Annotated[
         float | None, option("Fit thresholds for this; by default as the current version did.", "P")
     ] = None,

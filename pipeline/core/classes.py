@@ -1,6 +1,6 @@
 """Which of a model's classes a name in the labels means."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
@@ -47,7 +47,10 @@ class ClassNames:
     def of(
         cls, classes: Sequence[str], class_names: Mapping[str, str] | None = None
     ) -> "ClassNames":
-        """`class_names` maps names in the labels to `classes`. One mapped to itself is left so."""
+        """`class_names` maps names in the labels to `classes`. One mapped to itself is left so.
+
+        Where the model has both spellings, such as `sofa` and `couch`, they stay two classes.
+        """
         chosen: dict[str, str] = {}
         for name, target in (class_names or {}).items():
             key = class_key(name)
@@ -62,16 +65,6 @@ class ClassNames:
             if other in known and key not in known and key not in chosen
         }
         return cls(chosen, respelt)
-
-    def knowing(self, label_names: Iterable[str]) -> "ClassNames":
-        """Labels that use both spellings, such as `sofa` and `couch`, mean two classes by them."""
-        used = set(map(class_key, label_names))
-        respelt = {
-            key: name
-            for key, name in self.respelt.items()
-            if not {key, _OTHER_SPELLING[key]} <= used
-        }
-        return replace(self, respelt=respelt)
 
     @property
     def version(self) -> str:

@@ -61,7 +61,7 @@ def compare_rankings(candidate: Ranking, current: Ranking) -> Comparison | None:
     names = [name for name, count in truths.items() if count]
     if not names:
         return None
-    spelling = ClassNames.of(list(candidate.classes)).knowing(names)
+    spelling = ClassNames.of(list(candidate.classes))
     before = _ap_then_resamples(current, names)
     after = _ap_then_resamples(candidate, [spelling.name_of(name) for name in names])
     after[np.isnan(before)] = np.nan

@@ -1,9 +1,11 @@
 """`lookonce models promote` and `rollback`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from pipeline import storage
+from pipeline.core.classes import find_class
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.names import counted, first_few
@@ -11,6 +13,7 @@ from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names, open_model, open_version
 from pipeline.detectors.registered import store_model
+from pipeline.detectors.selection import unselected
 from pipeline.inputs.sources import find_input
 from pipeline.metrics.ap import mean_ap
 from pipeline.metrics.comparison import ENOUGH_IMAGES, compare_rankings
@@ -34,6 +37,7 @@ def promote(
     val: PathLike | None = None,
     labels: PathLike | None = None,
     split: str | None = None,
+    class_names: Mapping[str, str] | None = None,
     target_precision: float | None = None,
     device: Device = "auto",
     precision: Precision = "auto",
@@ -49,10 +53,15 @@ def promote(
 
     def score(contestant: Model, val: PathLike, scores: str) -> Output:
         progress.say(f"Scoring {contestant.id}.")
+        names = class_names or {}
+        if contestant is not model:  # the current model may lack a class that the candidate adds
+            known = unselected(contestant).classes
+            names = {a: b for a, b in names.items() if a == b or find_class(b, known)}
         settings = DetectSettings(
             model=contestant,
             labels=labels,
             split=split,
+            class_names=names,
             device=device,
             precision=precision,
             workers=workers,
