@@ -3,7 +3,7 @@
 import pytest
 
 import pipeline
-from pipeline.cli import main
+from pipeline.cli.app import app
 from pipeline.cli.config import name_pairs
 from pipeline.core.classes import ClassNames, require_class
 from pipeline.core.errors import UsageError
@@ -78,7 +78,9 @@ def test_labels_under_other_names_are_scored_by_the_settings_file(in_process, mo
     settings = f"\ufeffclasses = ['RED', 'blue', 'green']\r\n[Class-Names]\r\n{names}"
     put(tmp_path, {"in/a.png": shown.png(), "in/a.xml": labels, "my.toml": settings.encode()})
     flags = "--model", model, "--config", tmp_path / "my.toml"
-    assert main(list(map(str, ["detect", tmp_path / "in", tmp_path / "out", *flags]))) == 0
+    app(
+        list(map(str, ["detect", tmp_path / "in", tmp_path / "out", *flags])), standalone_mode=False
+    )
     assert (table(tmp_path / "out", "matches").outcome == "correct").sum() == 3
 
 

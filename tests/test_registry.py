@@ -60,7 +60,7 @@ def test_promotion_leaves_out_what_either_model_was_trained_on_and_needs_enough(
 def test_a_version_keeps_its_options_and_outlives_its_file(model, tmp_path, place, monkeypatch):
     original = shutil.copy(model, tmp_path / "mine.safetensors")
     options = {"classes": "blue, RED", "tile": 80}
-    expected = pipeline.load_detector(original, **options)
+    expected = pipeline.load_detector(original, **options, precision="fp32")
     promote(f"{place}/registry", original, **options)
     original.unlink()
     monkeypatch.setenv("LOOKONCE_CACHE", str(tmp_path / "another machine"))
@@ -68,7 +68,7 @@ def test_a_version_keeps_its_options_and_outlives_its_file(model, tmp_path, plac
     kept = pipeline.load_detector(f"{place}/registry", precision="fp32")
     assert (kept.id, kept.classes) == (expected.id, ("red", "blue"))
     ours, theirs = (detector.predict(scene(0).png()) for detector in (kept, expected))
-    assert len(ours) and sorted(ours.label) == sorted(theirs.label)
+    assert len(ours) and ours.equals(theirs)
 
 
 def test_a_model_that_finds_by_name_is_promoted_with_its_names(val, tmp_path, bucket):

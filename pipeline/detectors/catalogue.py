@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline import storage
 from pipeline.core.errors import UsageError
-from pipeline.detectors import Model, coco, hub
+from pipeline.detectors import Model, coco, exported, hub
 from pipeline.detectors.registered import RegisteredModel
 from pipeline.detectors.selection import keep_classes
 from pipeline.detectors.tiling import with_tiles
@@ -76,6 +76,7 @@ def built_in_names() -> list[str]:
 def _named(name: str, find: Names | None) -> Model:
     if hub.is_hub_name(name):
         return hub.open_hub_model(name, find)
+    exported.refuse_unexported(name)
     path = None if name in built_in_names() else _on_this_machine(storage.resolve(name))
     if path and hub.recognises(path):
         return hub.open_hub_model(path, find)
@@ -90,6 +91,8 @@ def _with_fixed_classes(name: str, path: Path | None) -> Model:
         return coco.CocoModel()
     if name in bundled_names():
         return YoloV1Model(open_model_file(name))
+    if path and exported.recognises(path):
+        return exported.open_export(path, name)
     if path:
         return YoloV1Model(read_model_file(path, name))
     if current := Registry(storage.resolve(name)).current():
@@ -113,5 +116,6 @@ def _on_this_machine(uri: str) -> Path | None:
             return downloaded(files) if remote else Path(uri)
         entry = storage.stat(f"{uri}/{MODEL_FILE}")
     if entry is None:
-        return None
+        # An export that lacks its description gets a message of its own.
+        return Path(uri) if not remote and exported.recognises(Path(uri)) else None
     return downloaded([entry]) / storage.name_of(entry.uri) if remote else Path(entry.uri)

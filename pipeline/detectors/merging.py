@@ -66,7 +66,7 @@ def _margin(windows: Array) -> float:
 def _agreeing(pieces: _Pieces, windows: Array) -> dict[int, list[int]]:
     """For each piece, those of other views that may show the same object, the likeliest first."""
     starts = np.searchsorted(pieces.views, np.arange(len(windows) + 1))
-    pairs = []
+    pairs: list[tuple[float, int, int]] = []
     for view, window in enumerate(windows):
         earlier = np.flatnonzero(box.intersection(window, windows[:view]) > 0)
         mine = np.arange(starts[view], starts[view + 1])
@@ -95,7 +95,7 @@ def _group(pieces: _Pieces, agreeing: dict[int, list[int]]) -> tuple[Array, Arra
     The best free piece starts an object and takes all that agree with it. If it is cut, the search
     goes on from the cut pieces that it took. Each view has one vote.
     """
-    is_cut, votes = pieces.cut.any(1), pieces.scores >= VOTING_SCORE
+    is_cut, votes = pieces.cut.sum(1) > 0, pieces.scores >= VOTING_SCORE
     rank = pieces.scores * np.where(is_cut, _CUTRANK, 1) * np.where(pieces.views, 1, _CUTRANK)
     free, views = np.ones(len(rank), bool), pieces.views.tolist()
     voters: list[int] = []
