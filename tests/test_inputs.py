@@ -230,7 +230,7 @@ def test_bombs_are_refused_within_a_memory_cap(tmp_path):
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         for source in find_input(sys.argv[1]).sources:
             try:
-                list(read_slices([source], None))
+                print(*(s.account.remarks() for s in read_slices([source], None)))
             except LookonceError as error:
                 print(error)
     """

@@ -11,29 +11,20 @@ from hypothesis import strategies as st
 import pipeline
 from pipeline.annotations.voc import parse_voc
 from pipeline.annotations.writing import voc_xml
-from pipeline.annotations.yolo import parse_class_list, parse_yolo
-from pipeline.core.errors import LabelError, UsageError
+from pipeline.annotations.yolo import ClassList, parse_class_list, parse_yolo
+from pipeline.core.errors import LabelError, LookonceError, UsageError
 from pipeline.core.pictures import Geometry
 from pipeline.core.records import TrueObject, Truth
 from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import find_input
-from tests.support.scenes import HEIGHT, WIDTH, coco_json, put, scene, tar_bytes
+from tests.support.labels import account, objects
+from tests.support.scenes import coco_json, put, scene, tar_bytes
 
 A, B = scene(1), scene(2)
 NAMES = b"red\ngreen\nblue\n"
 YAML = b"train: ../train/images\nval: ../valid/images\nnames: [red, green, blue]"
 BOM = "\ufeff".encode()
-CLASSES = {0: "cat", 1: "dog"}
-
-
-def objects(path, **options):
-    """Each image's objects in pixels, by key. None where it has no labels."""
-    found = {}
-    for sample in read_input(find_input(path, **options)):
-        truth = sample.truth and sample.truth.fitted(Geometry(WIDTH, HEIGHT))[0]
-        listed = truth and [(o.class_name, np.round(o.box, 6).tolist()) for o in truth.objects]
-        found[sample.key.rpartition("/")[2]] = listed
-    return found
+CLASSES = ClassList({0: "cat", 1: "dog"})
 
 
 LAYOUTS = {
@@ -100,7 +91,7 @@ def test_one_label_is_never_shared_by_members_of_two_shards(detect, tmp_path):
         partial(pipeline.pack, tmp_path / "in", tmp_path / "packed", labels=flat),
         partial(pipeline.train, tmp_path / "in", tmp_path / "model", labels=flat),
     ):
-        with pytest.raises(LabelError, match=r"fits both .*\d.tar#a.png and .*\d.tar#a.png"):
+        with pytest.raises(LookonceError, match=r"fits both .*\d.tar#a.png and .*\d.tar#a.png"):
             use()
     by_shard = put(tmp_path / "by-shard", {"0.tar/a.xml": A.xml(), "1.tar/a.xml": B.xml()})
     assert detect(labels=by_shard).mean_ap() == pytest.approx(1)
@@ -116,7 +107,7 @@ def test_two_coco_files_that_disagree_are_not_guessed_between(tmp_path):
 def test_a_coco_category_without_a_name(name, tmp_path):
     labels = coco_json({"a.png": A}).replace(b'"red"', name)
     with pytest.raises(LabelError, match=r"x\.json: category 1 has no name"):
-        find_input(put(tmp_path, {"a.png": A.png(), "x.json": labels}))
+        find_input(put(tmp_path, {"a.png": A.png(), "x.json": labels}), labels=tmp_path)
 
 
 def test_an_empty_yolo_file_means_checked_and_a_missing_one_unlabelled(tmp_path):
@@ -125,8 +116,10 @@ def test_an_empty_yolo_file_means_checked_and_a_missing_one_unlabelled(tmp_path)
 
 
 def test_yolo_labels_without_a_class_list(tmp_path):
-    with pytest.raises(LabelError, match="no class list"):
-        find_input(put(tmp_path / "set", {"images/a.png": A.png(), "labels/a.txt": A.yolo()}))
+    folder = put(tmp_path / "set", {"images/a.png": A.png(), "labels/a.txt": A.yolo()})
+    assert "labels/a.txt has no class list" in account(folder)
+    with pytest.raises(UsageError, match="no class list"):
+        find_input(folder, labels=folder / "labels")
 
 
 SPLITS = {
@@ -186,15 +179,13 @@ def test_a_size_mismatch_is_flagged():
     ],
 )
 def test_yolo_lines(text):
-    truth = parse_yolo(text.encode(), "a.txt", CLASSES, False)
+    truth = parse_yolo(text.encode(), "a.txt", CLASSES)
     assert truth.objects[0].class_name == "dog"
     np.testing.assert_allclose(truth.boxes, [[0.4, 0.2, 0.6, 0.3]])
 
 
 def test_a_small_overshoot_is_clipped_and_counted():
-    truth, remarks = parse_yolo(b"0 0.937 0.5 0.2 0.2", "", CLASSES, False).fitted(
-        Geometry(100, 100)
-    )
+    truth, remarks = parse_yolo(b"0 0.937 0.5 0.2 0.2", "", CLASSES).fitted(Geometry(100, 100))
     assert truth.boxes[0, 2] == 100 and "clipped" in remarks[0]
 
 
@@ -204,7 +195,7 @@ def test_a_small_overshoot_is_clipped_and_counted():
 )
 def test_bad_yolo_lines_name_the_file_and_line(line, cause):
     with pytest.raises(LabelError, match=f"a.txt, line 2.*{cause}"):
-        parse_yolo(f"\n{line}".encode(), "a.txt", CLASSES, False)
+        parse_yolo(f"\n{line}".encode(), "a.txt", CLASSES)
 
 
 def test_class_names_that_yaml_would_take_for_other_things():
@@ -251,7 +242,7 @@ def test_voc_written_is_voc_read(rows):
 def test_damaged_label_files_parse_or_name_themselves(data):
     parsers = [
         (A.xml(), lambda text: parse_voc(text, "FILE")),
-        (A.yolo(), lambda text: parse_yolo(text, "FILE", dict(enumerate("abc")), False)),
+        (A.yolo(), lambda text: parse_yolo(text, "FILE", ClassList(dict(enumerate("abc"))))),
         (YAML, lambda text: parse_class_list(text, "FILE.yaml")),
     ]
     clean, parse = data.draw(st.sampled_from(parsers))

@@ -1,16 +1,28 @@
 """COCO JSON: one file for many images. Ids are opaque, and classes go by name."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from pipeline.annotations.parsing import MODEL_LABELLED, flag, number, parsing
-from pipeline.core.records import TrueObject, Truth
+from pipeline.annotations.shapes import (
+    Drawing,
+    LabelEntry,
+    around,
+    around_turned,
+    from_xywh,
+    in_fractions,
+    size_of,
+)
+from pipeline.core.errors import LabelError
+from pipeline.core.records import TrueObject
+
+_EXPECTED = "COCO JSON with images, categories and annotations"
+_NOTHING = ("empty", "blank")  # COCO Camera Traps' categories for a frame with no animal
 
 
 @dataclass(frozen=True)
 class CocoFile:
-    truths: dict[str, Truth]  # by file name, in order of id
+    entries: list[LabelEntry]  # in order of id
     images: dict[str, str]  # file name by id
     categories: dict[str, str]  # class name by id
 
@@ -24,11 +36,36 @@ def id_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def corners(bbox: Any) -> list[float]:
-    left, top, width, height = map(number, bbox)
-    if min(width, height) < 0:
-        raise ValueError(f"bbox {bbox} has a negative size")
-    return [left, top, left + width, top + height]
+def in_order(key: str) -> tuple[int, str]:
+    """Sorts ids that are numbers by their value."""
+    return (len(key), key) if key.isdigit() else (0, key)
+
+
+def parse_coco(content: dict[str, Any], where: str) -> CocoFile:
+    with parsing(where, _EXPECTED):
+        categories = {id_text(c["id"]): _name_of(c) for c in content["categories"]}
+        images: dict[str, Any] = {}
+        for image in content["images"]:
+            if images.setdefault(id_text(image["id"]), image) is not image:
+                raise ValueError(f"two images have the id {image['id']}")
+        names = {key: _file_name(images[key]) for key in sorted(images, key=in_order)}
+        drawings = {key: Drawing() for key in names}
+        for position, annotation in enumerate(content["annotations"], 1):
+            try:
+                _draw(annotation, drawings, categories)
+            except (ValueError, TypeError, LookupError, AttributeError):
+                with parsing(f"{where}, {_place(annotation, position, names)}", _EXPECTED):
+                    raise
+
+    ours, entries = MODEL_LABELLED in str(content.get("info")), {}
+    fractions = in_fractions(list(drawings.values()))
+    for (key, name), normalised in zip(names.items(), fractions, strict=True):
+        if name in entries:
+            raise LabelError(f"{where}: {name} is listed twice. It should be {_EXPECTED}.")
+        with parsing(f"{where}, image {name}", _EXPECTED):
+            size = size_of(images[key].get("width"), images[key].get("height"))
+        entries[name] = drawings[key].entry(name, size, normalised, ours)
+    return CocoFile(list(entries.values()), names, categories)
 
 
 def _name_of(category: dict[str, Any]) -> str:
@@ -38,29 +75,53 @@ def _name_of(category: dict[str, Any]) -> str:
     return name
 
 
-def parse_coco(content: dict[str, Any], where: str) -> CocoFile:
-    with parsing(where, "COCO JSON with images, categories and annotations"):
-        categories = {id_text(c["id"]): _name_of(c) for c in content["categories"]}
-        images = {id_text(image["id"]): image for image in content["images"]}
-        if len(images) < len(content["images"]):
-            raise ValueError("two images share an id")
-        objects = defaultdict(list)
-        for annotation in content["annotations"]:
-            image, category = id_text(annotation["image_id"]), id_text(annotation["category_id"])
-            if image not in images or category not in categories:
-                raise ValueError(f"image {image} or category {category} is used but not listed")
-            crowd = flag(annotation.get("iscrowd"))
-            found = TrueObject(categories[category], corners(annotation["bbox"]), crowd=crowd)
-            objects[image].append(found)
+def _file_name(image: dict[str, Any]) -> str:
+    name = image.get("file_name") or image.get("coco_url") or id_text(image["id"])
+    return str(name).strip().replace("\\", "/")
 
-        ours = MODEL_LABELLED in str(content.get("info"))
-        truths, names = {}, {}
-        for key in sorted(images, key=lambda key: (len(key), key) if key.isdigit() else (0, key)):
-            image = images[key]
-            names[key] = name = str(image.get("file_name") or key).strip().replace("\\", "/")
-            if name in truths:
-                raise ValueError(f"{name} is listed twice")
-            sides = image.get("width"), image.get("height")
-            size = None if None in sides else (number(sides[0]), number(sides[1]))
-            truths[name] = Truth(tuple(objects[key]), size, model_labelled=ours)
-        return CocoFile(truths, names, categories)
+
+def _place(annotation: Any, position: int, names: dict[str, str]) -> str:
+    known = annotation if isinstance(annotation, dict) else {}
+    image = names.get(id_text(known.get("image_id")))
+    return f"annotation {known.get('id', f'number {position}')}" + (f" of {image}" if image else "")
+
+
+def _draw(
+    annotation: dict[str, Any], drawings: dict[str, Drawing], categories: dict[str, str]
+) -> None:
+    image, category = id_text(annotation["image_id"]), id_text(annotation["category_id"])
+    if image not in drawings:
+        raise ValueError(f"image {image} is used but not listed")
+    if category not in categories:
+        raise ValueError(f"category {category} is used but not listed")
+    drawing, name = drawings[image], categories[category]
+    if corners := _corners(annotation):
+        drawing.objects.append(TrueObject(name, corners, crowd=_is_crowd(annotation)))
+    elif annotation.get("segmentation"):
+        drawing.unknown = f"a mask of {name} with no bbox"
+    elif name.lower() not in _NOTHING:
+        drawing.mark = f"{name} with no bbox"
+
+
+def _corners(annotation: dict[str, Any]) -> list[float] | None:
+    outline = annotation.get("segmentation")
+    if bbox := annotation.get("bbox"):
+        # CVAT gives a turned rectangle as it was before turning. An outline's bbox is final.
+        degrees = 0 if outline else number(_attributes(annotation).get("rotation") or 0)
+        return around_turned(from_xywh(bbox), degrees)
+    if outline and isinstance(outline, list):
+        return around(p for part in outline for p in zip(part[0::2], part[1::2], strict=True))
+    return None
+
+
+def _is_crowd(annotation: dict[str, Any]) -> bool:
+    """CVAT, which gives every shape an `occluded` attribute, sets `iscrowd` on every mask."""
+    attributes = _attributes(annotation)
+    if "occluded" in attributes and isinstance(annotation.get("segmentation"), dict):
+        return flag(attributes.get("iscrowd"))
+    return flag(annotation.get("iscrowd"))
+
+
+def _attributes(annotation: dict[str, Any]) -> dict[str, Any]:
+    attributes = annotation.get("attributes")
+    return attributes if isinstance(attributes, dict) else {}

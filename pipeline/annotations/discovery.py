@@ -1,177 +1,186 @@
 """Finding the labels among a set of files, reading as few of them as possible."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
 
 from pipeline.annotations import yolo
-from pipeline.annotations.coco import is_coco, parse_coco
-from pipeline.annotations.label_studio import is_label_studio, parse_label_studio
-from pipeline.annotations.parsing import load_json
-from pipeline.annotations.paths import ancestors_of, anchor_of, folder_of
-from pipeline.annotations.voc import parse_voc
-from pipeline.core.digest import fingerprint
-from pipeline.core.errors import LabelError
+from pipeline.annotations.account import LabelAccount, Note
+from pipeline.annotations.candidates import Candidate, LabelFile, Rank, read_label, read_limited
+from pipeline.annotations.class_lists import ClassLists
+from pipeline.annotations.data_sets import LABELME, TABLE_SUFFIXES, DataSetFile, read_data_set
+from pipeline.annotations.paths import Anchor, anchor_of, folder_of, places_beside, places_of
+from pipeline.annotations.sampling import Form, forms_of
+from pipeline.core.errors import LabelError, StorageError
 from pipeline.core.kinds import Kind, kind_of, suffix_of, without_image_suffix, without_suffix
-from pipeline.core.limits import MAX_DATASET_LABEL_BYTES, MAX_IMAGE_LABEL_BYTES, MIB
-from pipeline.core.records import Truth
 from pipeline.storage import name_of
 from pipeline.storage.archives import Member
 
+__all__ = ["Discovery", "read_label", "read_limited"]
+
 _COCO_WITHOUT_OBJECTS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
-_LABEL_FILE_NAME = re.compile(r"annot|coco|instances|label", re.IGNORECASE)
-
-
-class ClassList(NamedTuple):
-    names: dict[int, str]
-    model_labelled: bool
-    version: str
-
-
-@dataclass(frozen=True, slots=True)
-class LabelFile:
-    """One image's VOC or YOLO file, not yet read."""
-
-    where: str
-    member: Member
-    classes: ClassList | None = None  # set for YOLO
-
-    @property
-    def version(self) -> str:
-        return self.member.version + (self.classes.version if self.classes else "")
-
-
-Label = Truth | LabelFile
-
-
-class Candidate(NamedTuple):
-    """A label, and the image paths that it may describe, likeliest first."""
-
-    label: Label
-    origin: str  # the file that holds it
-    targets: tuple[str, ...]
-    rank: int  # where an image is labelled in several formats, the highest wins
-
-
-def read_label(label: Label | None) -> Truth | None:
-    if not isinstance(label, LabelFile):
-        return label
-    data = read_limited(label.member, label.where, MAX_IMAGE_LABEL_BYTES)
-    if label.classes is None:
-        return parse_voc(data, label.where)
-    return yolo.parse_yolo(data, label.where, label.classes.names, label.classes.model_labelled)
-
-
-def read_limited(member: Member, where: str, limit: int) -> bytes:
-    if member.size > limit:
-        raise LabelError(f"{where} is larger than {limit // MIB} MiB. Split it, or move it away.")
-    return member.read()
+_FOREIGN_SUFFIXES = ("tfrecord", "tfrecords", "record", "odgt", "geojson")
+_TEXT_FOLDER = re.compile(r"labels?(_2|txt)?|obj_.+_data")  # YOLO's, KITTI's, DOTA's and CVAT's
+_IMAGE_LISTS = ("train", "val", "valid", "validation", "test", "trainval", "default")
 
 
 class Discovery:
-    """The labels among `files`. `prefix` turns one of their paths into a name for messages."""
+    """The labels among `files`. `prefix` turns one of their paths into a name for messages.
 
-    def __init__(self, files: Mapping[str, Member], prefix: str = "", named: bool = False) -> None:
+    If the user `named` them as labels, a file that cannot be read is an error. Otherwise it is
+    noted in `account`. `shard` is the name of the one shard that they all came from, if any.
+    """
+
+    def __init__(
+        self, files: Mapping[str, Member], prefix: str = "", named: bool = False, shard: str = ""
+    ) -> None:
         self.files, self.prefix = files, prefix
-        self.remarks: Counter[str] = Counter()
+        self.account = LabelAccount()
+        self.candidates: list[Candidate] = []
         self.image_ids: dict[str, str] = {}
         self.categories: dict[str, str] = {}
-        self._named = named  # the user said that these are labels, so doubts are errors
-        self._images = {without_suffix(path) for path in files if kind_of(path) is Kind.IMAGE}
-        self._class_lists: dict[str, list[str]] = {}
+        self.class_lists = ClassLists(files, prefix)
+        self._named, self._shard = named, shard
+        self._by_suffix: dict[str, list[str]] = {}
         for path in files:
+            self._by_suffix.setdefault(suffix_of(path), []).append(path)
+        self._find_xml()
+        self._find_yolo()
+        self._find_json()
+        for path in self._with_suffix(*TABLE_SUFFIXES):
+            self._read(path)
+        for path in self._with_suffix(*_FOREIGN_SUFFIXES):
+            self.account.note(Note.FOREIGN, prefix + path)
+
+    def _add_entries(self, path: str, file: DataSetFile) -> None:
+        if file.note:
+            self.account.note(file.note, self.prefix + path)
+        if file.rank is None:
+            return
+        self.account.files += 1
+        self.account.entries += len(file.entries)
+        if file.coco:
+            self.image_ids |= file.coco.images
+            self.categories |= file.coco.categories
+        name = without_suffix(name_of(path)).lower()
+        subset = name.removeprefix("instances_") if name.startswith("instances_") else ""
+        subset = subset if self._named else subset or name
+        folder = folder_of(path)
+        for entry in file.entries:
+            where = f"{entry.image} in {self.prefix}{path}"
+            self.account.note_skipped(entry.skipped, where, entry.truth is None)
+            if entry.truth is not None:
+                targets = places_of(entry.image, entry.subset or subset, folder, self._named)
+                if self._shard:
+                    targets += tuple(t.removeprefix(self._shard + "/") for t in targets)
+                self.candidates.append(Candidate(entry.truth, path, targets, file.rank))
+
+    @cached_property
+    def _image_stems(self) -> set[str]:
+        return {without_suffix(path) for path in self.files if kind_of(path) is Kind.IMAGE}
+
+    @cached_property
+    def _image_anchors(self) -> set[Anchor]:
+        return {anchor_of(stem + ".jpg") for stem in self._image_stems}
+
+    def _lies_beside_image(self, path: str) -> bool:
+        return without_image_suffix(without_suffix(path)) in self._image_stems
+
+    def _with_suffix(self, *suffixes: str) -> Iterator[str]:
+        return (path for suffix in suffixes for path in self._by_suffix.get(suffix, []))
+
+    def _find_xml(self) -> None:
+        paths = list(self._with_suffix("xml"))
+        forms = forms_of(paths, self.files, lambda p: (folder_of(p), self._lies_beside_image(p)))
+        for path, form in forms.items():
+            if form is Form.DATA_SET:
+                self._read(path)
+            elif form is Form.FOREIGN:
+                self.account.note(Note.FOREIGN, self.prefix + path)
+            else:
+                self._add_file(path, Rank.VOC if form is Form.ONE_IMAGE else Rank.DOUBTFUL)
+
+    def _find_json(self) -> None:
+        paths = list(self._with_suffix("json"))
+        forms = forms_of(list(filter(self._lies_beside_image, paths)), self.files, folder_of)
+        for path in paths:
+            form = forms.get(path, Form.DATA_SET)
+            if name_of(path).lower().startswith(_COCO_WITHOUT_OBJECTS) and len(self.files) > 1:
+                continue
+            if form is Form.DATA_SET:
+                self._read(path)
+            elif form is Form.ONE_IMAGE:
+                self._add_file(path, Rank.LABELME)
+            elif form is Form.FOREIGN:
+                self.account.note(Note.FOREIGN, self.prefix + path)
+
+    def _find_yolo(self) -> None:
+        unlisted = []
+        for path in self._with_suffix("txt"):
             if yolo.may_list_classes(name_of(path)):
-                self._class_lists.setdefault(folder_of(path), []).append(path)
-        self._classes_in = cache(self._read_class_list)
-        self.candidates = [*self._voc(), *self._yolo(), *self._json()]
-
-    def _with_suffix(self, suffix: str) -> list[str]:
-        return [path for path in self.files if suffix_of(path) == suffix]
-
-    def _voc(self) -> Iterator[Candidate]:
-        for path in self._with_suffix("xml"):
-            label = LabelFile(self.prefix + path, self.files[path])
-            yield Candidate(label, path, (without_suffix(path),), rank=2)
-
-    def _yolo(self) -> Iterator[Candidate]:
-        texts = [p for p in self._with_suffix("txt") if not yolo.may_list_classes(name_of(p))]
-        anchors = {anchor_of(stem + ".jpg") for stem in self._images} if texts else set()
-        for path in texts:
-            target = without_suffix(path)
-            has_image = anchor_of(target) in anchors
-            if not has_image and (not self._named or _is_list_or_readme(path)):
                 continue
-            classes = next(filter(None, map(self._classes_in, ancestors_of(path))), None)
-            if classes:
-                label = LabelFile(self.prefix + path, self.files[path], classes)
-                yield Candidate(label, path, (target,), rank=0)
-            elif (
-                "labels" in path.lower().split("/")[-3:-1]
-                and without_image_suffix(target) not in self._images
+            folders = path.lower().split("/")[-3:-1]
+            in_labels = any(_TEXT_FOLDER.fullmatch(folder) for folder in folders)
+            if not self._has_image(path) and (
+                not (self._named or in_labels) or _is_list_or_readme(path)
             ):
-                raise LabelError(
-                    f"{self.prefix}{path} has no class list. "
-                    "Put a data.yaml or classes.txt in its folder or one above."
-                )
-            else:  # most likely captions
-                self.remarks[
-                    "a .txt file was not read as YOLO labels, for want of a class list"
-                ] += 1
-
-    def _read_class_list(self, folder: str) -> ClassList | None:
-        found = {}
-        for path in self._class_lists.get(folder, []):
-            data = read_limited(self.files[path], self.prefix + path, MAX_IMAGE_LABEL_BYTES)
-            if names := yolo.parse_class_list(data, self.prefix + path):
-                ours = yolo.is_our_export(data)
-                found[path] = ClassList(names, ours, fingerprint(names, ours))
-        if len({fingerprint(classes.names) for classes in found.values()}) > 1:
-            paths = " and ".join(self.prefix + path for path in found)
-            raise LabelError(f"{paths} list different classes. Keep one of them.")
-        return max(found.values(), key=lambda classes: classes.model_labelled, default=None)
-
-    def _json(self) -> Iterator[Candidate]:
-        for path in self._with_suffix("json"):
-            name = name_of(path).lower()
-            is_metadata = without_image_suffix(without_suffix(path)) in self._images
-            if is_metadata or (name.startswith(_COCO_WITHOUT_OBJECTS) and len(self.files) > 1):
                 continue
-            subset = without_suffix(name).removeprefix("instances_")
-            for file_name, truth in self._read_json(path).items():
-                places = [file_name, f"{subset}/{file_name}", name_of(file_name)]
-                if self._named:
-                    places = places[:1]
-                folder = folder_of(path)
-                targets = tuple(f"{folder}/{place}" if folder else place for place in places)
-                yield Candidate(truth, path, targets, rank=1)
+            try:
+                classes = self.class_lists.nearest(path)
+                if not classes and "labels" in folders and not self._lies_beside_image(path):
+                    raise self._no_class_list(path)
+            except (LabelError, StorageError) as error:
+                self._cannot_read(error)
+                continue
+            if classes:
+                is_raw = "annotations" in folders and not in_labels
+                self._add_file(path, Rank.RAW_TEXT if is_raw else Rank.YOLO, classes)
+            else:
+                unlisted.append(path)
+        for path, form in forms_of(unlisted, self.files, folder_of).items():
+            if form is Form.ONE_IMAGE:
+                self.account.note(Note.UNREADABLE, str(self._no_class_list(path)))
+            elif form is Form.FOREIGN:
+                self.account.note(Note.FOREIGN, self.prefix + path)
 
-    def _read_json(self, path: str) -> dict[str, Truth]:
+    def _has_image(self, path: str) -> bool:
+        return any(anchor_of(place) in self._image_anchors for place in places_beside(path))
+
+    def _no_class_list(self, path: str) -> LabelError:
+        return LabelError(
+            f"{self.prefix}{path} has no class list. "
+            "Put a data.yaml or classes.txt in its folder or one above."
+        )
+
+    def _add_file(self, path: str, rank: Rank, classes: yolo.ClassList | None = None) -> None:
+        label = LabelFile(self.prefix + path, self.files[path], self._named, classes)
+        self.candidates.append(Candidate(label, path, places_beside(path, self._shard), rank))
+        if rank is not Rank.DOUBTFUL:
+            self.account.files += 1
+            self.account.entries += 1
+
+    def _read(self, path: str) -> None:
         where, member = self.prefix + path, self.files[path]
-        expected = self._named or _LABEL_FILE_NAME.search(name_of(path))
-        if member.size > MAX_DATASET_LABEL_BYTES and not expected:
-            return {}
-        data = read_limited(member, where, MAX_DATASET_LABEL_BYTES)
-        if not expected and b'"annotations"' not in data and b'"predictions"' not in data:
-            return {}
-        content = load_json(data, where)
-        if is_label_studio(content):
-            return parse_label_studio(content, where)
-        if not is_coco(content):
-            return {}
-        coco = parse_coco(content, where)
-        self.image_ids |= coco.images
-        self.categories |= coco.categories
-        return coco.truths
+        try:
+            file = read_data_set(path, member, where, self._named, self.class_lists)
+        except (LabelError, StorageError) as error:
+            self._cannot_read(error)
+        else:
+            if file is LABELME:
+                self._add_file(path, Rank.LABELME)
+            elif file:
+                self._add_entries(path, file)
+
+    def _cannot_read(self, error: Exception) -> None:
+        if self._named:
+            raise error
+        self.account.note(Note.UNREADABLE, str(error))
 
 
 def _is_list_or_readme(path: str) -> bool:
     name = name_of(path).lower()
-    lists = ("train.txt", "val.txt", "valid.txt", "test.txt", "trainval.txt")
     return (
-        name in lists
+        without_suffix(name) in _IMAGE_LISTS
         or name.startswith(("readme", "license", "comp"))
         or "imagesets/" in path.lower()
     )

@@ -3,6 +3,7 @@
 import re
 import sys
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -58,7 +59,7 @@ def load_whole_depth(image: Image.Image, data: bytes) -> None:
         image.frombytes(pixels.tobytes())
 
 
-def _in_other_byte_order(arguments: object) -> object:
+def _in_other_byte_order(arguments: Any) -> Any:
     """A decoder's arguments, which are its raw mode or start with it."""
     if isinstance(arguments, tuple) and arguments:
         return (_in_other_byte_order(arguments[0]), *arguments[1:])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from pipeline import storage
+from pipeline.annotations.account import LabelAccount
 from pipeline.annotations.named import NamedLabels
 from pipeline.core.errors import LookonceError, StorageError
 from pipeline.core.kinds import Kind
@@ -13,9 +14,7 @@ from pipeline.core.names import printable
 from pipeline.core.records import Sample
 from pipeline.core.threads import threaded_map
 from pipeline.inputs.reader import Slice, is_image, sample_of
-from pipeline.inputs.sources import (
-    Source,
-)
+from pipeline.inputs.sources import Source
 from pipeline.storage import Entry, name_of
 from pipeline.storage.archives import Member
 
@@ -34,7 +33,8 @@ class LooseReader:
 
 
 def _read_loose(sources: Sequence[Source]) -> Slice:
-    def read(source: Source) -> Sample | LookonceError | None:
+    def read(job: tuple[Source, LabelAccount]) -> Sample | LookonceError | None:
+        source, account = job
         if source.entry.fault:
             return StorageError(source.entry.fault)
         uri = printable(source.name)
@@ -42,13 +42,16 @@ def _read_loose(sources: Sequence[Source]) -> Slice:
         try:
             if source.kind is Kind.UNNAMED and not is_image(member):
                 return None
-            sample = sample_of(uri, uri, name_of(uri), member, source.label)
+            sample = sample_of(uri, uri, name_of(uri), member, source.label, account)
             return replace(sample, label_id=source.label_id)
         except LookonceError as error:
             return error
 
     piece = Slice([], [])
-    for source, result in zip(sources, threaded_map(read, sources), strict=True):
+    jobs = [(source, LabelAccount()) for source in sources]  # threads cannot share an account
+    for (source, account), result in zip(jobs, threaded_map(read, jobs), strict=True):
+        if account.notes:
+            piece.account.add(account)
         if isinstance(result, LookonceError):
             piece.failures[source.entry.uri] = str(result)
             continue

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import accumulate, islice
 from typing import IO
@@ -23,11 +24,17 @@ _NAME_COLUMNS = ("key", "path", "file_name", "filename", "name", "image_id", "id
 _LARGEST_ADDRESSABLE_GROUP = 256 * MIB  # reaching a row costs all of its group that precedes it
 
 
+@dataclass(kw_only=True)
+class ParquetShard(Archive):
+    table: pq.ParquetFile  # its rows are in the order of `members`
+
+
 @contextmanager
 def open_parquet(entry: Entry) -> Iterator[Archive]:
     """Index a Parquet shard, with each row's image as a member."""
     with storage.open_seekable(entry) as file, ExitStack() as cleanup, blaming_the_shard(entry):
-        rows, archive = ParquetImages(file, cleanup), Archive(all_images=True)
+        rows = ParquetImages(file, cleanup)
+        archive = ParquetShard(all_images=True, table=rows.table)
         check_expansion(rows.unpacked_bytes, entry)
         archive.addressable = rows.largest_group <= _LARGEST_ADDRESSABLE_GROUP
         for row, name in enumerate(rows.names()):
@@ -43,9 +50,9 @@ class ParquetImages:
     """
 
     def __init__(self, file: IO[bytes], cleanup: ExitStack) -> None:
-        self._file = pq.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
-        self._column = _image_column(self._file.schema_arrow)
-        layout = self._file.metadata
+        self.table = pq.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
+        self._column = _image_column(self.table.schema_arrow)
+        layout = self.table.metadata
         groups = list(map(layout.row_group, range(layout.num_row_groups)))
         self.unpacked_bytes = sum(group.total_byte_size for group in groups)
         self.largest_group = max((group.total_byte_size for group in groups), default=0)
@@ -79,7 +86,7 @@ class ParquetImages:
 
     def _values(self, column: str, groups: Sequence[int] | None = None) -> Iterator:
         top, _, nested = column.partition(".")
-        for batch in self._file.iter_batches(32, groups, [column], use_threads=False):
+        for batch in self.table.iter_batches(32, groups, [column], use_threads=False):
             for value in batch[top].to_pylist():
                 yield value[nested] if nested and value else value
 
@@ -88,8 +95,8 @@ class ParquetImages:
         if not self._column:
             return []
         top = self._column.partition(".")[0]
-        leaves = {self._file.schema.column(i).path for i in range(len(self._file.schema))}
-        names: list[str] = [""] * self._file.metadata.num_rows
+        leaves = {self.table.schema.column(i).path for i in range(len(self.table.schema))}
+        names: list[str] = [""] * self.table.metadata.num_rows
         for column in (f"{top}.path", *_NAME_COLUMNS):
             if column in leaves and not any(names):
                 names = ["" if value is None else str(value) for value in self._values(column)]

@@ -6,14 +6,13 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from pipeline.annotations.discovery import Label, read_label
+from pipeline.annotations.account import LabelAccount
+from pipeline.annotations.candidates import Label, read_label
 from pipeline.annotations.named import NamedLabels
 from pipeline.core.limits import MAX_IMAGE_BYTES, MIB
 from pipeline.core.pictures import looks_like_image
 from pipeline.core.records import Sample
-from pipeline.inputs.sources import (
-    Source,
-)
+from pipeline.inputs.sources import Source
 from pipeline.storage import Entry
 from pipeline.storage.archives import Member
 
@@ -30,6 +29,7 @@ class Slice:
     failures: dict[str, str] = field(default_factory=dict)  # loose files that could not be read
     #: Each sample's place and size in its shard, while `ranges.fetched` has yet to read its bytes.
     places: list[tuple[Any, int]] = field(default_factory=list)
+    account: LabelAccount = field(default_factory=LabelAccount)
 
 
 class Reader(Protocol):
@@ -48,8 +48,10 @@ def is_image(member: Member) -> bool:
     return member.size <= MAX_IMAGE_BYTES and looks_like_image(member.read()[:12])
 
 
-def sample_of(image: str, source: str, key: str, member: Member, label: Label | None) -> Sample:
+def sample_of(
+    image: str, source: str, key: str, member: Member, label: Label | None, account: LabelAccount
+) -> Sample:
     if member.size > MAX_IMAGE_BYTES:
         fault = f"the file is larger than {MAX_IMAGE_BYTES // MIB} MiB"
         return Sample(image, source, key, b"", fault=fault)
-    return Sample(image, source, key, member.read(), read_label(label))
+    return Sample(image, source, key, member.read(), read_label(label, account))

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from pipeline.annotations.discovery import Candidate, Discovery, Label
+from pipeline.annotations.account import LabelAccount
+from pipeline.annotations.candidates import Candidate, Label
 from pipeline.annotations.named import LABEL_SUFFIXES, NamedLabels, read_named_labels
-from pipeline.annotations.pairing import LabelIndex
-from pipeline.annotations.paths import names_split
-from pipeline.annotations.splits import images_in_split, no_such_split
-from pipeline.annotations.surroundings import labels_around
+from pipeline.annotations.paths import is_segmentation_mask, names_split
+from pipeline.annotations.splits import images_in_splits, no_such_split
 from pipeline.core.errors import LookonceError, NothingFoundError
-from pipeline.core.kinds import Kind, as_path, kind_of, suffix_of
+from pipeline.core.kinds import Kind, kind_of, suffix_of
 from pipeline.core.limits import MIB
-from pipeline.storage import Entry, name_of
-from pipeline.storage.archives import Member
+from pipeline.inputs.labels import describe_account, files_near, labels_among, named_labels_of
+from pipeline.inputs.yaml_input import list_data_set
+from pipeline.storage import Entry
 from pipeline.storage.files import PathLike, real_folder
 from pipeline.storage.listing import Listing, is_clutter, list_input
 
@@ -27,7 +27,7 @@ SLICE_IMAGES = 1024
 GROUP_FILES = 256
 
 CLUTTER_REMARK = "a hidden or system file was skipped"
-_QUIET_SUFFIXES = (*LABEL_SUFFIXES, "md", "csv")
+MASK_REMARK = "a segmentation mask of the VOC kit was skipped"
 
 Item = TypeVar("Item")
 
@@ -61,6 +61,23 @@ class Input:
     labels: NamedLabels | None = None
     remarks: Counter[str] = field(default_factory=Counter)
     only: frozenset[str] | None = None  # if set, `detect` passes over every other image
+    account: LabelAccount = field(default_factory=LabelAccount)  # add each slice's to it
+
+    def describe_labels(self) -> list[str]:
+        """Sentences on how many labels were found, and what became of them, if any were."""
+        shards = sum(source.kind is Kind.SHARD for source in self.sources)
+        return describe_account(self.account, self.labels, shards)
+
+
+class _Listed(NamedTuple):
+    """One INPUT, before its labels are looked for."""
+
+    path: PathLike
+    listing: Listing
+    shards: list[Source]
+    loose: list[Source]
+    splits: list[str]  # none means all of it
+    data_yaml: Entry | None
 
 
 def find_input(
@@ -94,24 +111,42 @@ def find_inputs(
                 raise
             on_error(path, error)
 
-    remarks: Counter[str] = Counter()
+    remarks, account = Counter[str](), LabelAccount()
     listed = []
     for path in paths:
         with sparing_the_others(path):
-            listing = list_input(path, skip=skip, exclude=exclude)
-            listed.append((path, listing, list(_sources_in(listing, remarks))))
+            listed.append(_list(path, split, exclude, skip, remarks))
 
     named = read_named_labels(labels, skip) if labels and listed else None
     # Paired together, or each INPUT could take the same label for its own picture.
-    paired = _pair_loose([(listing, found) for _, listing, found in listed], named) if named else {}
+    paired = _pair_loose(listed, named, account) if named else {}
     sources: list[Source] = []
-    for path, listing, found in listed:
-        with sparing_the_others(path):
-            chosen = _with_labels(found, listing, named, paired, split, remarks)
-            if not chosen:
-                raise no_such_split(split, str(path)) if split else no_images(path)
+    for one in listed:
+        with sparing_the_others(one.path):
+            loose = _chosen_loose(one, named, paired, account)
+            if not (chosen := _chosen_shards(one, named, bool(loose)) + loose):
+                raise no_such_split(split, str(one.path)) if split else no_images(one.path)
             sources += chosen
-    return Input(listed[0][1].root if listed else "", _distinct(sources, remarks), named, remarks)
+    root = listed[0].listing.root if listed else ""
+    return Input(root, _distinct(sources, remarks), named, remarks, account=account)
+
+
+def _list(
+    path: PathLike,
+    split: str | None,
+    exclude: Sequence[str],
+    skip: str | None,
+    remarks: Counter[str],
+) -> _Listed:
+    listing, data_yaml = list_input(path, skip=skip, exclude=exclude), None
+    splits: list[str] = []
+    if listing.is_file and listing.chosen and suffix_of(listing.chosen[0].uri) in ("yaml", "yml"):
+        data_yaml = listing.chosen[0]
+        listing, splits = list_data_set(data_yaml, skip, exclude)
+    sources = list(_sources_in(listing, remarks))
+    shards = [source for source in sources if source.kind is Kind.SHARD and not data_yaml]
+    loose = [source for source in sources if source.kind is not Kind.SHARD]
+    return _Listed(path, listing, shards, loose, [split] if split else splits, data_yaml)
 
 
 def _sources_in(listing: Listing, remarks: Counter[str]) -> Iterator[Source]:
@@ -122,6 +157,8 @@ def _sources_in(listing: Listing, remarks: Counter[str]) -> Iterator[Source]:
             kind = Kind.UNNAMED
         if not listing.is_file and is_clutter(listing.relative(entry.uri)):
             remarks[CLUTTER_REMARK] += 1
+        elif is_segmentation_mask(listing.relative(entry.uri)):
+            remarks[MASK_REMARK] += 1
         elif kind is Kind.OTHER:
             remarks.update(remark_on_other(entry.uri))
         else:
@@ -153,83 +190,52 @@ def no_images(path: PathLike) -> NothingFoundError:
 
 def remark_on_other(path: str) -> list[str]:
     suffix = suffix_of(path)
-    return [] if suffix in _QUIET_SUFFIXES else [f"a .{suffix} file was skipped"]
-
-
-def label_images(
-    images: Mapping[str, str],
-    files: Mapping[str, Member],
-    prefix: str,
-    named: NamedLabels | None,
-    splits: Sequence[str],
-    remarks: Counter[str],
-) -> dict[str, Candidate | None]:
-    """A shard's images in `splits`, with their labels. `images` maps paths to short forms."""
-    if named:
-        index = named.index
-        full = {as_path(prefix) + path: path for path in images}
-        pairs = index.pair({whole: images[path] for whole, path in full.items()})
-        paired = {full[whole]: index.candidates[i] for whole, i in pairs.items()}
-    else:
-        paired = _labels_among(images, files, prefix, remarks)
-    chosen = set().union(*(images_in_split(s, images, files, prefix, paired) for s in splits))
-    return {path: paired.get(path) for path in images if not splits or path in chosen}
+    return [] if suffix in LABEL_SUFFIXES else [f"a .{suffix} file was skipped"]
 
 
 def _pair_loose(
-    listed: Sequence[tuple[Listing, Sequence[Source]]], named: NamedLabels
+    listed: Sequence[_Listed], named: NamedLabels, account: LabelAccount
 ) -> dict[str, Candidate]:
-    """The named label of each loose image, by its identity."""
-    short = {s.entry.uri: listing.relative(s.entry.uri) for listing, found in listed for s in found}
-    loose = [s for _, found in listed for s in found if s.kind is not Kind.SHARD]
+    """The named labels of each loose image, by its identity."""
+    short = {s.entry.uri: one.listing.relative(s.entry.uri) for one in listed for s in one.loose}
+    loose = [source for one in listed for source in one.loose]
     paired: dict[str, Candidate] = {}
-    # Several paths to one file would be rivals for its label, so each gets a turn of its own.
+    # Several paths to one file would be rivals for its labels, so each gets a turn of its own.
     while loose:
         turn = {s.entry.uri: s for s in _distinct(loose, Counter())}
         names = {uri: source.name for uri, source in turn.items()}
-        for uri, index in named.index.pair({uri: short[uri] for uri in turn}, names).items():
-            paired[turn[uri].identity] = named.index.candidates[index]
+        found = named_labels_of({uri: short[uri] for uri in turn}, named, account, names)
+        paired |= {turn[uri].identity: candidate for uri, candidate in found.items()}
         loose = [s for s in loose if s.entry.uri not in turn and s.identity not in paired]
     return paired
 
 
-def _with_labels(
-    sources: Sequence[Source],
-    listing: Listing,
-    named: NamedLabels | None,
-    paired: Mapping[str, Candidate],
-    split: str | None,
-    remarks: Counter[str],
-) -> list[Source]:
-    """The sources in `split`, shards first, each with what is known of its labels."""
-    version = named.version if named else ""
-    shards = [s._replace(labels_version=version) for s in sources if s.kind is Kind.SHARD]
-    loose = [source for source in sources if source.kind is not Kind.SHARD]
-    if loose:
-        loose = _loose_with_labels(loose, listing, named, paired, split, remarks)
-    if split:
-        called_so = [s for s in shards if names_split(listing.relative(s.entry.uri), split)]
-        shards = called_so or [s._replace(splits=(split,)) for s in shards if not loose]
-    return shards + loose
+def _chosen_shards(listed: _Listed, named: NamedLabels | None, has_loose: bool) -> list[Source]:
+    """The shards that are named for the split, or else all of them, to be searched inside."""
+    shards = [s._replace(labels_version=named.version if named else "") for s in listed.shards]
+    if not (shards and listed.splits):
+        return shards
+    [split] = listed.splits
+    called_so = [s for s in shards if names_split(listed.listing.relative(s.entry.uri), split)]
+    return called_so or [s._replace(splits=(split,)) for s in shards if not has_loose]
 
 
-def _loose_with_labels(
-    loose: Sequence[Source],
-    listing: Listing,
+def _chosen_loose(
+    listed: _Listed,
     named: NamedLabels | None,
     paired: Mapping[str, Candidate],
-    split: str | None,
-    remarks: Counter[str],
+    account: LabelAccount,
 ) -> list[Source]:
-    nearby = [e for e in listing.nearby if not is_clutter(listing.relative(e.uri)) and not e.fault]
-    nearby += [e for e in labels_around(listing) if not is_clutter(name_of(e.uri))]
-    files = {entry.uri: Member.of(entry) for entry in nearby}
-    images = {source.entry.uri: listing.relative(source.entry.uri) for source in loose}
+    """The loose images of the splits, each with its labels."""
+    if not listed.loose:
+        return []
+    images = {s.entry.uri: listed.listing.relative(s.entry.uri) for s in listed.loose}
+    files = files_near(listed.listing, listed.data_yaml) if listed.splits or not named else {}
     if named:
-        labels = {s.entry.uri: paired[s.identity] for s in loose if s.identity in paired}
+        labels = {s.entry.uri: paired[s.identity] for s in listed.loose if s.identity in paired}
     else:
-        labels = _labels_among(images, files, "", remarks)
-    chosen = images_in_split(split, images, files, "", labels) if split else images
+        labels = labels_among(images, files, "", account)
+    chosen = images_in_splits(listed.splits, images, files, "", labels)
     return [
         source._replace(
             label=found.label,
@@ -238,18 +244,9 @@ def _loose_with_labels(
         )
         if (found := labels.get(source.entry.uri))
         else source
-        for source in loose
+        for source in listed.loose
         if source.entry.uri in chosen
     ]
-
-
-def _labels_among(
-    images: Mapping[str, str], files: Mapping[str, Member], prefix: str, remarks: Counter[str]
-) -> dict[str, Candidate]:
-    found = Discovery(files, prefix)
-    remarks.update(found.remarks)
-    index = LabelIndex(found.candidates, prefix, elsewhere=False)
-    return {path: index.candidates[i] for path, i in index.pair(images).items()}
 
 
 def batched(sized: Iterable[tuple[Item, int]], most: int) -> Iterator[list[Item]]:

@@ -1,30 +1,32 @@
 """`lookonce evaluate`: score saved predictions from labels alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from pipeline import storage
-from pipeline.annotations.discovery import read_label
+from pipeline.annotations.account import LabelAccount, Note
+from pipeline.annotations.alignment import Aligned, align
+from pipeline.annotations.class_numbers import name_classes
 from pipeline.annotations.named import NamedLabels, read_named_labels
-from pipeline.annotations.paths import anchor_of
 from pipeline.annotations.predictions import SavedPredictions, read_predictions
+from pipeline.core.boxes import Array
+from pipeline.core.classes import ClassNames
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import UsageError
-from pipeline.core.kinds import as_path, without_image_suffix, without_suffix
+from pipeline.core.kinds import without_suffix
 from pipeline.core.names import class_key, counted, distinct_classes, first_few
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Truth
-from pipeline.core.threads import threaded_map
 from pipeline.labelling.labeller import own_labels_refused
 from pipeline.metrics.ap import ap_table
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import MATCH_IOU, Predicted
 from pipeline.metrics.ranking import MatchRows, rank
 from pipeline.metrics.tables import MATCHES
-from pipeline.results.ledger import Ledger
+from pipeline.results import Output
 from pipeline.results.predictions import is_output, saved_predictions
-from pipeline.results.runs import Run
+from pipeline.results.runs import Run, refuse_foreign_files
 from pipeline.results.scoring import ap_uri
 from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
@@ -41,41 +43,38 @@ def evaluate(
     *,
     labels: PathLike,
     iou: float = MATCH_IOU,
+    class_names: Mapping[str, str] | None = None,
     progress: Progress = SILENT,
 ) -> Run:
-    """Write `matches`, `ap`, `ap_history` and `runs`. `iou` applies to the two VOC protocols."""
+    """Write `matches`, `ap`, `ap_history` and `runs`. `iou` applies to the two VOC protocols.
+
+    `class_names` maps names in the labels to predicted classes.
+    """
     if not 0 < iou <= 1:
         raise UsageError(f"--iou is {iou:g}. It must be above 0 and at most 1.")
     folder, source = lasting_folder(output), storage.resolve(predictions)
-    if Ledger(folder).exists:
+    if Output.is_at(folder):
         raise UsageError(f"{output} is an OUTPUT of `lookonce detect`. Give a folder of its own.")
+    refuse_foreign_files(folder, ())
     settings = {"predictions": source, "labels": storage.resolve(labels), "iou": iou}
     run = Run(command="evaluate", output=folder, settings=settings)
     named = read_named_labels(labels, skip=folder)
     saved = saved_predictions(source) if is_output(source) else read_predictions(predictions, named)
-    images, truths, number_of = _labelled_images(saved, named, str(labels))
-
-    image, label, score, boxes = saved.columns()
     name = safe_name(without_suffix(storage.name_of(source)))
+    _, _, score, boxes = saved.columns()
     run.model = saved.model or f"{name}-{content_hash(score.tobytes() + boxes.tobytes())[:12]}"
-    true_classes = (found.class_name for truth in truths for found in truth.objects)
-    classes = tuple(
-        sorted(distinct_classes([*named.categories.values(), *true_classes, *saved.classes]))
-    )
-    position = {class_key(name): index for index, name in enumerate(classes)}
-    image = np.array([number_of.get(name, -1) for name in saved.images], np.int32)[image]
-    label = np.array([position[class_key(name)] for name in saved.classes], np.int32)[label]
-    predicted = Predicted(image, label, score, boxes)
-    if unlabelled := [name for name in saved.images if name not in number_of]:
-        run.notes.append(
-            f"Left out {counted(len(unlabelled), 'image')} without labels: "
-            f"{first_few(unlabelled, 3)}."
-        )
-    if saved.cut_off:
-        run.notes.append(
-            f"{counted(saved.cut_off, 'image')} had boxes saved only down to --min-score, which "
-            "lowers AP. For the full figure, run `lookonce detect` with --labels."
-        )
+
+    aligned = align(saved, named, str(labels))
+    if any(truth.model_labelled for truth in aligned.truths):
+        raise own_labels_refused(f"The labels in {labels}")
+    run.notes += _notes(saved, named, aligned)
+    classes, class_places, truths = _match_classes(saved, named, aligned, class_names, run.notes)
+    images = aligned.images
+    place_of = {name: place for place, name in enumerate(images)}
+    image_places = np.array([place_of.get(name, -1) for name in saved.images], np.int32)
+    image_numbers, class_numbers, score, boxes = saved.columns()
+    image, class_place = image_places[image_numbers], class_places[class_numbers]
+    predicted = Predicted(image, class_place, score, boxes)
 
     with exclusive(folder, progress):
         rows = _write_matches(run, predicted, images, truths, classes, iou)
@@ -84,53 +83,65 @@ def evaluate(
         parquet.write_table(ap_uri(folder), run.ap)
         run.tally.images = run.tally.labelled = len(images)
         run.tally.boxes.update(
-            dict(zip(classes, np.bincount(label[image >= 0]).tolist(), strict=False))
+            dict(zip(classes, np.bincount(class_place[image >= 0]).tolist(), strict=False))
         )
         run.tally.score_sum = float(score[image >= 0].sum())
         run.record()
     return run
 
 
-def _labelled_images(
-    saved: SavedPredictions, named: NamedLabels, where: str
-) -> tuple[list[str], list[Truth], dict[str, int]]:
-    """Names and labels of the images to score, and each predicted image's place among them."""
-    candidates = named.index.candidates
-    paths = {name: as_path(name) for name in saved.images}
-    paired = named.index.pair({path: storage.name_of(path) for path in paths.values()})
-    if saved.images and not paired:
+def _match_classes(
+    saved: SavedPredictions,
+    named: NamedLabels,
+    aligned: Aligned,
+    class_names: Mapping[str, str] | None,
+    notes: list[str],
+) -> tuple[tuple[str, ...], Array, list[Truth]]:
+    """Every class; the place among them of each of `saved.classes`; and the labels, renamed."""
+    predicted, note = name_classes(saved, named, aligned)
+    notes += filter(None, [note])
+    drawn = (found.class_name for truth in aligned.truths for found in truth.objects)
+    written = list(dict.fromkeys([*named.categories.values(), *drawn]))
+    names = ClassNames.of(predicted, class_names if predicted else None)
+    true_classes = [names.name_of(name) for name in written]
+    shared = set(map(class_key, predicted)) & set(map(class_key, true_classes))
+    if predicted and true_classes and not shared:
         raise UsageError(
-            f"No label in {where} is named like a predicted image, such as "
-            f"{next(iter(saved.images))}. "
-            "Check that the two belong together."
+            f"No predicted class ({first_few(predicted)}) is among those of the labels "
+            f"({first_few(true_classes)}). Pair their names with --class-names NAME=CLASS."
         )
-    name_at = {paired[path]: name for name, path in paths.items() if path in paired}
-    # An image that was given no box is in no results file, but its objects are still missed.
-    chosen = {anchor_of(candidates[index].targets[0]) for index in name_at}
-    for index, candidate in enumerate(candidates) if not saved.geometries else ():
-        if (anchor := anchor_of(candidate.targets[0])) not in chosen:
-            chosen.add(anchor)
-            name_at[index] = without_image_suffix(candidate.targets[0])
+    classes = tuple(sorted(distinct_classes([*true_classes, *predicted])))
+    position = {class_key(name): index for index, name in enumerate(classes)}
+    places = np.array([position[class_key(name)] for name in predicted], np.int32)
+    truths = aligned.truths if true_classes == written else list(map(names.rename, aligned.truths))
+    return classes, places, truths
 
-    images, truths = [], []
-    order = sorted(name_at)
-    for index, truth in zip(
-        order, threaded_map(read_label, (candidates[i].label for i in order)), strict=True
-    ):
-        if truth is None:
-            continue
-        if truth.model_labelled:
-            raise own_labels_refused(f"The labels in {where}")
-        if geometry := saved.geometries.get(name_at[index]):
-            truth, _ = truth.fitted(geometry)
-        elif truth.normalised:
-            raise UsageError(
-                f"The labels in {where} are fractions of images whose sizes are unknown. "
-                "Give COCO or VOC labels, or a lookonce OUTPUT as PREDICTIONS."
-            )
-        images.append(name_at[index])
-        truths.append(truth)
-    return images, truths, {name: number for number, name in enumerate(images)}
+
+def _notes(saved: SavedPredictions, named: NamedLabels, aligned: Aligned) -> Iterator[str]:
+    account = LabelAccount()
+    account.add(named.account)
+    account.add(aligned.account)
+    named.index.tally(account.named_fitted, account.named_outranked, account)
+    unpredicted = account.notes.pop(Note.STRAY, 0)
+    yield account.summary()
+    yield from account.remarks()
+    if unpredicted:
+        fate = "were left out" if saved.geometries else "count as missed"
+        yield (
+            f"The predictions say nothing of {counted(unpredicted, 'labelled image')}, whose "
+            f"objects {fate}: {first_few(account.examples[Note.STRAY], 3)}."
+        )
+    scored = set(aligned.images)
+    if unlabelled := [name for name in saved.images if name not in scored]:
+        images = counted(len(unlabelled), "image")
+        yield f"Left out {images} without labels: {first_few(unlabelled, 3)}."
+    if aligned.in_fractions:
+        yield "No file states the images' sizes, so `matches` has its boxes in fractions of them."
+    if saved.cut_off:
+        yield (
+            f"{counted(saved.cut_off, 'image')} had boxes saved only down to --min-score, which "
+            "lowers AP. For the full figure, run `lookonce detect` with --labels."
+        )
 
 
 def _write_matches(
