@@ -10,6 +10,9 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      idleTimeoutSeconds: 120
     authOptions:
       mode: token
     headGroupSpec:
@@ -18,11 +21,14 @@ spec:
       template:
         spec:
           serviceAccountName: lookonce
+          restartPolicy: Never
           containers:
             - name: ray
               image: my-registry/lookonce
               env:
                 - { name: LOOKONCE_DEVICE, value: cuda }
+                # The image's `all` would show this pod the GPUs of others on its node.
+                - { name: NVIDIA_VISIBLE_DEVICES, value: void }
               resources:
                 limits: { cpu: "2", memory: 8Gi }
     workerGroupSpecs:
@@ -33,6 +39,7 @@ spec:
         template:
           spec:
             serviceAccountName: lookonce
+            restartPolicy: Never # or an idle pod that the autoscaler stops would start again
             tolerations:
               - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
             containers:
@@ -40,3 +47,18 @@ spec:
                 image: my-registry/lookonce
                 resources:
                   limits: { cpu: "7", memory: 24Gi, nvidia.com/gpu: 1 }
+      - groupName: cpu # for `--device cpu`, when no GPU is to be had
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
+        template:
+          spec:
+            serviceAccountName: lookonce
+            restartPolicy: Never
+            containers:
+              - name: ray
+                image: my-registry/lookonce
+                env:
+                  - { name: NVIDIA_VISIBLE_DEVICES, value: void }
+                resources:
+                  limits: { cpu: "8", memory: 16Gi }
