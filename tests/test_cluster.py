@@ -186,7 +186,7 @@ def test_openvino_is_imported_without_its_analytics():
     assert quiet_openvino.openvino.Core and sys.modules["openvino_telemetry"] is None
 
 
-def test_an_uploaded_job_runs_and_refuses_an_output_that_would_vanish(cluster, model, tmp_path):
+def test_an_uploaded_job_runs_and_refuses_a_folder_that_would_vanish(cluster, model, tmp_path):
     job = (
         "--working-dir=.",
         "--",
@@ -198,6 +198,8 @@ def test_an_uploaded_job_runs_and_refuses_an_output_that_would_vanish(cluster, m
     assert len(table(tmp_path / "out", "images")) == 3
     refused = cluster.submit(*job, "results", "--model", model)
     assert refused.returncode != 0 and "would vanish" in refused.stdout
+    refused = cluster.submit(*job[:-1], "docs", tmp_path / "other", "--model", model)
+    assert refused.returncode != 0 and "The INPUT docs is inside" in refused.stdout
 
 
 def test_three_nights(cluster, bucket, model, worse_model, in_process, tmp_path):

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+from fnmatch import fnmatch
 from importlib.resources import files
 
 import jsonschema
@@ -14,7 +15,7 @@ from pipeline.cli.app import app
 from pipeline.workflows.nightly import nightly
 from tests.conftest import require
 from tests.support.scenes import put, shard
-from tests.support.servers import ROOT
+from tests.support.servers import BIN, ROOT
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
@@ -39,6 +40,45 @@ def test_the_launcher_file():
     )
 
 
+def test_the_launcher_can_start_its_nodes_and_pull_the_image():
+    config = yaml.safe_load((ROOT / "ray_cluster.yaml").read_text())
+    nodes = [node["node_config"] for node in config["available_node_types"].values()]
+    workers = [node for node in config["available_node_types"].values() if node.get("max_workers")]
+    assert any("InstanceMarketOptions" not in node["node_config"] for node in workers)
+    assert config["docker"]["image"].partition("/")[0] in config["initialization_commands"][0]
+    assert all(
+        source == "~/.ray" or (ROOT / source).is_dir() for source in config["file_mounts"].values()
+    )
+    for path in re.findall(r"=(/\S+)", " ".join(config["docker"]["run_options"])):
+        assert path.rpartition("/")[0] in config["file_mounts"]
+
+    def allowed(action, resource):
+        return any(
+            action in statement["Action"]
+            and any(fnmatch(resource, r) for r in statement["Resource"])
+            for name in ("head", "image")
+            for statement in json.loads((ROOT / f"infra/iam-{name}.json").read_text())["Statement"]
+        )
+
+    region, account = config["provider"]["region"], config["docker"]["image"].partition(".")[0]
+    for node in nodes:
+        parameter = node["ImageId"].removeprefix("resolve:ssm:")
+        assert allowed("ssm:GetParameters", f"arn:aws:ssm:{region}::parameter{parameter}")
+        role = f"arn:aws:iam::{account}:role/{node['IamInstanceProfile']['Name']}"
+        assert allowed("iam:PassRole", role) == role.endswith("worker")
+    for action in ("RunInstances", "CreateTags", "DescribeInstances", "TerminateInstances"):
+        assert allowed(f"ec2:{action}", f"arn:aws:ec2:{region}:{account}:instance/i-0")
+    assert allowed("ecr:BatchGetImage", f"arn:aws:ecr:{region}:{account}:repository/lookonce")
+
+
+def test_the_image_passes_hadolint_and_can_start_workers_and_see_gpus():
+    require((BIN / "hadolint").exists(), "hadolint is not installed")
+    subprocess.run([BIN / "hadolint", ROOT / "infra/Dockerfile"], check=True)
+    text = (ROOT / "infra/Dockerfile").read_text()
+    for needed in ("openssh-client", "NVIDIA_VISIBLE_DEVICES=all", "CAPABILITIES=compute,utility"):
+        assert needed in text
+
+
 def test_the_cron_job_forbids_overlap_and_waits_for_the_ray_job():
     objects = {
         o["kind"]: o
@@ -58,6 +98,7 @@ def test_the_kubernetes_objects_fit_its_schemas():
         "rayClusterSpec"
     ]
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        assert group["template"]["spec"]["restartPolicy"] == "Never"
         objects.append({"apiVersion": "v1", "kind": "PodTemplate", "template": group["template"]})
     for described in objects:
         assert utils.validate(described, utils.latest_version(), strict=True)
@@ -65,7 +106,9 @@ def test_the_kubernetes_objects_fit_its_schemas():
 
 def test_the_iam_policy_can_change_only_the_output():
     for statement in json.loads((ROOT / "infra/iam-policy.json").read_text())["Statement"]:
-        if not set(statement["Action"]) <= {"s3:GetObject", "s3:ListBucket"}:
+        if statement["Action"][0].startswith("kms:"):
+            assert "kms:ViaService" in statement["Condition"]["StringEquals"]
+        elif not set(statement["Action"]) <= {"s3:GetObject", "s3:ListBucket"}:
             assert statement["Resource"] == ["arn:aws:s3:::my-bucket/labels/*"]
         assert not any("*" in action for action in statement["Action"])
 
