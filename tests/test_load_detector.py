@@ -93,6 +93,7 @@ def test_coco_is_the_detr_of_transformers():
     with torch.no_grad():
         boxes, scores = load_detr()(pixels)
         expected = theirs(normalised.permute(0, 3, 1, 2))
+    expected.logits[..., -1] -= np.log(theirs.config.eos_coefficient)
     centres, sizes = expected.pred_boxes.split(2, 2)
     corners = torch.cat([centres - sizes / 2, centres + sizes / 2], 2)
     torch.testing.assert_close(boxes, corners, atol=1e-4, rtol=0)

@@ -18,6 +18,9 @@ from pipeline.yolov1.spec import ModelCard
 NAME = "coco"
 CARD = Path(__file__).with_suffix(".json")
 PROCESSING = Stretched(448, nms_iou=0.7)
+#: DETR learnt "no object" at this weight, which inflates the odds of every class tenfold. Undoing
+#: that makes a score about the chance that its box is right.
+NO_OBJECT_WEIGHT = 0.1
 CLASSES = (
     "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
     "traffic light", "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog",
@@ -40,7 +43,7 @@ def coco_card() -> ModelCard:
 
 @dataclass(frozen=True)
 class CocoModel:
-    id = f"{NAME}-{fingerprint(trunk.SHA256, astuple(PROCESSING))[:12]}"
+    id = f"{NAME}-{fingerprint(trunk.SHA256, astuple(PROCESSING), NO_OBJECT_WEIGHT)[:12]}"
     classes = CLASSES
     input_size = PROCESSING.side
     thresholds_uri = None

@@ -3,6 +3,7 @@
 N images, Q queries, S cells a side, C classes.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from pipeline.detectors.coco import CATEGORY_IDS, PROCESSING
+from pipeline.detectors.coco import CATEGORY_IDS, NO_OBJECT_WEIGHT, PROCESSING
 from pipeline.detectors.graph import PixelGraph
 from pipeline.detectors.quantise import Ranges, quantise
 from pipeline.yolov1 import detr
@@ -80,6 +81,7 @@ def load_detr() -> PixelGraph:
         decoder = Decoder(side // detr.STRIDE, CATEGORY_IDS)
     trunk.load_state_dict(detr.pretrained_weights(path, trunk), assign=True)
     decoder.load_state_dict(detr.pretrained_weights(path, decoder, _RENAMED), assign=True)
+    decoder.classifier.bias.data[-1] -= math.log(NO_OBJECT_WEIGHT)
     return PixelGraph(PROCESSING, trunk, decoder).eval()
 
 
