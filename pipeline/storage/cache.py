@@ -20,6 +20,16 @@ def cache_folder(kind: str) -> Path:
     return Path(os.environ.get("LOOKONCE_CACHE") or default).absolute() / kind
 
 
+def hub_cache() -> Path | None:
+    """Where to download from the hub, or None for wherever its client would.
+
+    Under LOOKONCE_CACHE if that is set, unless Hugging Face's own variables say otherwise.
+    """
+    chosen = os.environ.get("HF_HOME") or os.environ.get("HF_HUB_CACHE")
+    ours = os.environ.get("LOOKONCE_CACHE") and not chosen
+    return cache_folder("huggingface") / "hub" if ours else None
+
+
 def cached(kind: str, name: str, make: Callable[[Path], object]) -> Path:
     """The cached file, made by `make` once per machine however many processes ask at once."""
     path = cache_folder(kind) / name

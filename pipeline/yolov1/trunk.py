@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.progress import SILENT, Progress
-from pipeline.storage.cache import cached, file_hash
+from pipeline.storage.cache import cached, file_hash, hub_cache
 
 REPOSITORY = "facebook/detr-resnet-50"
 REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
@@ -32,12 +32,16 @@ def fetch_trunk(folder: str | os.PathLike[str] | None = None, progress: Progress
 
 
 def _download(progress: Progress) -> Path:
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
+    if isinstance(held := try_to_load_from_cache(REPOSITORY, FILE_NAME, revision=REVISION), str):
+        return Path(held)
     constants.HF_HUB_DISABLE_TELEMETRY = True
     progress.say(f"Fetching {REPOSITORY} (167 MB), once for this machine.")
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION))
+        return Path(
+            hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, cache_dir=hub_cache())
+        )
     except Exception as error:  # the hub's client raises its HTTP library's errors as they are
         raise LookonceError(
             f"Cannot download {REPOSITORY} from Hugging Face ({type(error).__name__}). Run "
