@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.kinds import as_path, without_image_suffix, without_suffix
+from pipeline.core.names import printable
 
 IMAGE_FOLDERS = ("images", "jpegimages")
 _LAYOUT_FOLDERS = frozenset({*IMAGE_FOLDERS, "labels", "annotations", "data", "", ".", ".."})
@@ -35,7 +36,7 @@ def is_segmentation_mask(path: str) -> bool:
 
 def export_stem(image: str) -> str:
     """An image's name in exports: readable, safe anywhere, and unique to where the image lies."""
-    path = as_path(image)
+    path = as_path(printable(image))
     stem = re.sub(r"[^A-Za-z0-9]+", "_", without_image_suffix(path.rpartition("/")[2])).strip("_")
     return f"{stem[:80] or 'image'}-{fingerprint(path)[:10]}"
 

@@ -16,6 +16,7 @@ from pipeline.core.errors import LookonceError, NothingFoundError
 from pipeline.core.kinds import Kind, kind_of, suffix_of
 from pipeline.core.limits import MIB
 from pipeline.inputs.labels import describe_account, files_near, labels_among, named_labels_of
+from pipeline.inputs.packs import refuse_unfinished_pack
 from pipeline.inputs.yaml_input import list_data_set
 from pipeline.storage import Entry
 from pipeline.storage.files import PathLike, real_folder
@@ -143,6 +144,7 @@ def _list(
     if listing.is_file and listing.chosen and suffix_of(listing.chosen[0].uri) in ("yaml", "yml"):
         data_yaml = listing.chosen[0]
         listing, splits = list_data_set(data_yaml, skip, exclude)
+    refuse_unfinished_pack(listing)
     sources = list(_sources_in(listing, remarks))
     shards = [source for source in sources if source.kind is Kind.SHARD and not data_yaml]
     loose = [source for source in sources if source.kind is not Kind.SHARD]
