@@ -1,15 +1,19 @@
 """Streaming training through Ray Train, against the same steps fed from memory."""
 
+import os
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
 import pipeline
 from benchmarks.harness import photos_in, show
+from pipeline.core.helper import Helper
 from pipeline.core.progress import Progress
 from pipeline.detectors.graph import as_network_input
+from pipeline.distributed.training import KEEP_FREED_MEMORY
 from pipeline.training.initial import new_network
 from pipeline.training.loop import Batch
 from pipeline.training.recipes import RECIPES
@@ -55,8 +59,14 @@ def plain_loop(photos: Path) -> float:
     return watch.rate
 
 
+def plain_rate(photos: Path) -> float:
+    """In a process of its own, which gets the allocator settings that our workers have."""
+    with mock.patch.dict(os.environ, KEEP_FREED_MEMORY), Helper() as helper:
+        return helper.call("benchmarks.training:plain_loop", photos)
+
+
 def run(photos: Path, scratch: Path) -> None:
-    plain, watch, started = plain_loop(photos), Stopwatch(), time.perf_counter()
+    plain, watch, started = plain_rate(photos), Stopwatch(), time.perf_counter()
     pipeline.train(photos, scratch / "model", epochs=1, batch_size=BATCH, progress=watch, **OPTIONS)
     show("a plain torch loop, ResNet-18 at 224 pixels", f"{plain:.1f}/s")
     show("lookonce train, streaming", f"{watch.rate:.1f}/s, {watch.rate / plain:.0%} of that")

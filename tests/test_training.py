@@ -18,27 +18,28 @@ from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.records import Sample, TrueObject, Truth
 from pipeline.detectors.cpu import CpuDetector
-from pipeline.detectors.graph import TorchRunner, detector, feature_extractor
+from pipeline.detectors.graph import TorchRunner, detector
+from pipeline.detectors.processing import processing_of
 from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import find_input
 from pipeline.metrics.ap import mean_ap
-from pipeline.training.augment import paper_view, tuned_view, view_objects, view_pixels
-from pipeline.training.checkpoint import Standing, restore_checkpoint, save_checkpoint
+from pipeline.training.augment import mosaic, paper_view, tuned_view, view_objects, view_pixels
+from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
 from pipeline.training.dataset import hold_out, refuse_overlap
-from pipeline.training.examples import labelled
+from pipeline.training.examples import DoubtfulObject, labelled
 from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Batch, Learner, Schedule
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
+from pipeline.training.standing import Standing
 from pipeline.training.validation import answers_from_detector, ranking_of
-from pipeline.yolov1.assignment import assign_cells
+from pipeline.yolov1.assignment import EMPTY, IGNORED, assign_cells
 from pipeline.yolov1.darknet_cfg import VOC_CLASSES
 from pipeline.yolov1.files import open_model_file
-from pipeline.yolov1.grid import Targets
-from tests.support.scenes import COLOURS, labelled_files, put, scene, voc_xml
-from tests.support.training import surveyed
-
-SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
+from pipeline.yolov1.grid import Targets, encode
+from pipeline.yolov1.losses import tuned_loss
+from tests.support.scenes import COLOURS, labelled_files, put, scene
+from tests.support.training import SMALL, surveyed
 
 
 def samples(count):
@@ -58,6 +59,7 @@ def learner_for(
     torch.manual_seed(0)
     network, _ = new_network(TrainSettings(**SMALL | options), recipe, classes)
     sizes = {"epochs": epochs, "steps_per_epoch": steps, "batch_size": 8}
+    sizes["moving_average"] = recipe == "tuned"
     return Learner(
         network,
         Schedule(recipe=recipe, learning_rate=rate, unfreeze=99, pretrained=False, **sizes),
@@ -77,16 +79,40 @@ def test_a_views_boxes_follow_its_pixels(seed, draw_view):
     np.testing.assert_allclose(128 * boxes, np.tile(bright or (0,) * 4, (len(boxes), 1)), atol=1.6)
 
 
-def test_crowds_and_boxes_without_area_are_not_learnt():
-    objects = [
-        ("red", [9, 9, 10, 10]),
-        ("red", [0, 0, 50, 50], False, True),
-        ("blue", [140, 80, 200, 120]),
-    ]
-    sample = replace(samples(1)[0], truth=Truth(tuple(TrueObject(*o) for o in objects)))
-    np.testing.assert_allclose(
-        labelled(sample, learner_for().network.spec).boxes, [[140 / 160, 80 / 96, 1, 1]]
+@given(st.integers(0, 10_000))
+def test_a_mosaics_boxes_follow_its_pixels(seed):
+    random = np.random.default_rng(seed)
+    pixels, objects = np.zeros((5, 64, 64, 3), np.uint8), []
+    for n, (x, y) in enumerate(random.integers(0, 40, (5, 2))):
+        pixels[n, y : y + 24, x : x + 20] = n + 1
+        objects.append((box.as_boxes([x, y, x + 20, y + 24]) / 64, np.array([n])))
+    mixed, shown = mosaic(pixels, objects, random)
+    assert np.bincount(mixed.ravel()).tolist() == np.bincount(pixels.ravel()).tolist()
+    assert any(len(classes) for _, classes in shown)
+    for picture, (boxes, classes) in zip(mixed, shown, strict=True):
+        for corners, n in zip(boxes, classes, strict=True):
+            assert Image.fromarray(picture[..., 0] == n + 1).getbbox() == tuple(64 * corners)
+
+
+def test_crowds_and_doubtful_boxes_are_neither_object_nor_background():
+    objects = (
+        TrueObject("red", [150, 9, 151, 10]),  # a stray click
+        TrueObject("red", [0, 0, 160, 24], crowd=True),
+        TrueObject("blue", [0, 0, 40, 24]),
+        DoubtfulObject("red", [0, 48, 120, 96], difficult=True),
     )
+    spec = learner_for().network.spec
+    image = labelled(replace(samples(1)[0], truth=Truth(objects)), spec)
+    targets = encode([(image.boxes, image.classes)], 4)
+    assert targets.classes.view(4, 4).tolist() == [
+        [2, IGNORED, IGNORED, IGNORED],
+        [EMPTY] * 4,
+        [EMPTY] * 4,
+        [EMPTY, IGNORED, EMPTY, EMPTY],
+    ]
+    grid = torch.zeros(1, 4, 4, spec.depth, requires_grad=True)
+    sum(tuned_loss(grid, targets, spec).values()).backward()
+    assert torch.equal(grid.grad.flatten(1, 2).any(2), targets.classes != IGNORED)
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
@@ -140,10 +166,11 @@ def test_a_checkpoint_resumes_exactly(recipe, tmp_path):
     for epoch, score in enumerate([0.5, 0.2]):
         standing.record({"losses": first.train_epoch(epoch, [batch]), "map": score}, first)
     save_checkpoint(str(tmp_path / "c"), first, standing)
-    restored = restore_checkpoint(str(tmp_path / "c"), second)
+    restore_checkpoint(str(tmp_path / "c"), second, restored := Standing())
     assert restored.history == standing.history and restored.best_epoch == 0
     first.train_epoch(2, [batch]), second.train_epoch(2, [batch])
     torch.testing.assert_close(second.learnt_state(), first.learnt_state(), atol=0, rtol=0)
+    torch.testing.assert_close(second.average, first.average, atol=0, rtol=0)
     torch.testing.assert_close(restored.best, standing.best)
 
 
@@ -151,18 +178,6 @@ def test_divergence_stops_training():
     learner = learner_for("paper", rate=1e38)
     with pytest.raises(LookonceError, match="diverged"):
         learner.train_epoch(1, [batch_of(samples(2), learner.network.spec, "paper")] * 3)
-
-
-@pytest.mark.parametrize(
-    ("side", "stride", "grid"), [(60, None, 4), (20, None, 8), (20, 32, 4), (60, 16, 8)]
-)
-def test_the_grid_suits_the_class_with_the_smallest_objects(side, stride, grid, tmp_path):
-    objects = [("red", [0, 0, 90, 90])] * 3 + [("blue", [0, 0, side, side])]
-    dataset, _ = surveyed(put(tmp_path, {"a.png": scene(0).png(), "a.xml": voc_xml(objects)}))
-    settings = TrainSettings(input_size=128, stride=stride, pretrained=False)
-    network, _ = new_network(settings, "tuned", dataset.classes, dataset.object_size)
-    [features] = TorchRunner(feature_extractor(network), "fp32")(np.zeros((1, 128, 128, 3)))
-    assert network.head(torch.from_numpy(features)).shape == (1, grid, grid, 7)
 
 
 @pytest.mark.parametrize(("recipe", "learnt"), [("tuned", {0, 2}), ("paper", {0})])
@@ -196,7 +211,7 @@ def fits_the_papers_grid(photo):
     """YOLOv1 cannot learn two objects whose centres share a cell."""
     learnt = labelled(photo, SimpleNamespace(classes=VOC_CLASSES), learn_difficult=False)
     _, classes, _ = assign_cells([(learnt.boxes, learnt.classes)], 7)
-    return (classes >= 0).sum() == len(learnt.classes)
+    return (classes >= 0).sum() == (learnt.classes >= 0).sum()
 
 
 def real_photos(data, count):
@@ -220,7 +235,9 @@ def test_the_papers_recipe_fits_sixteen_photos(data):
             epoch, (batch_of(four, spec, "paper", random) for four in fours)
         )
         if epoch % 50 == 49:
-            engine = CpuDetector(spec, TorchRunner(detector(deepcopy(learner.network)), "fp32"), 2)
+            engine = CpuDetector(
+                processing_of(spec), TorchRunner(detector(deepcopy(learner.network)), "fp32"), 2
+            )
             score = mean_ap(ranking_of(answers_from_detector(photos, engine, spec), classes))
             print(epoch + 1, sum(losses.values()), score)
     assert score > 0.9

@@ -3,28 +3,18 @@
 import os
 import signal
 import subprocess
-import time
-from dataclasses import replace
 
 import psutil
 import pytest
-from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 import pipeline
 from pipeline.core.errors import UsageError
 from pipeline.core.progress import Progress
-from pipeline.distributed.examples import example_stream
-from pipeline.distributed.pools import Pool
-from pipeline.distributed.shipping import DriverEnvironment
-from pipeline.training.recipes import RECIPES
 from pipeline.yolov1.files import open_model_file
-from tests.support.models import colour_network
 from tests.support.results import command, lookonce, table
 from tests.support.scenes import labelled_files, put, shard
 from tests.support.servers import kill_tree, wait_until
-from tests.support.training import surveyed
-
-SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
+from tests.support.training import SMALL
 
 
 class KillsAWorker(Progress):
@@ -43,26 +33,6 @@ class KillsAWorker(Progress):
             os.kill(worker.pid, signal.SIGKILL)
 
 
-def test_readers_that_are_ahead_do_not_leave_rays_scheduler_spinning(ray_cluster, tmp_path):
-    images, _ = surveyed(put(tmp_path, {"a.tar": shard(range(400))}))
-    augmenter = RECIPES["tuned"].augmenter(replace(colour_network().spec, input_size=448))
-    pool = Pool(device="cpu", size=1, threads=1, cpus=1)
-    stream = example_stream(images, augmenter, pool, DriverEnvironment.capture())
-    steps = []
-
-    class Counting(ExecutionCallback):
-        def on_execution_step(self, _executor):
-            steps.append(None)
-
-    stream.context.custom_execution_callback_classes.append(Counting)
-    started = time.monotonic()
-    blocks, _, executor = stream._execute_to_iterator(capture_executor=False)
-    next(blocks)
-    time.sleep(3)  # as a slow training step would
-    executor.shutdown(force=True)
-    assert 0 < len(steps) < 20 * (time.monotonic() - started)
-
-
 def test_two_workers_stream_from_s3_to_a_model_that_detect_uses(ray_cluster, bucket, detect):
     put(bucket, {f"in/{n}.tar": shard(range(40 * n, 40 * n + 40)) for n in range(3)})
     options = SMALL | {
@@ -74,8 +44,8 @@ def test_two_workers_stream_from_s3_to_a_model_that_detect_uses(ray_cluster, buc
     scores = table(bucket, "model/ap").groupby("epoch").ap.mean()
     assert trained.card.validation_images == 21 and len(trained.trained_on()) == 120
     assert (
-        trained.card.accuracy["fp32"] == pytest.approx(scores.max(), abs=0.005)
-        and scores.max() > 0.3
+        trained.card.accuracy["fp32"] == pytest.approx(scores.iloc[-1], abs=0.005)
+        and scores.iloc[-1] > 0.3
     )
     assert set(table(bucket, "model/losses").term) == {"box", "object", "no_object", "class"}
 

@@ -1,8 +1,7 @@
-"""Training on Ray Train, fed by Ray Data."""
+"""Training on Ray Train."""
 
 import tempfile
 import uuid
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,20 +14,17 @@ from ray.train.torch import TorchTrainer
 from pipeline.core.errors import LookonceError, StorageError, UsageError
 from pipeline.core.progress import Progress
 from pipeline.detectors import Device
-from pipeline.distributed.examples import example_stream
+from pipeline.distributed.examples import augment_on_cluster
 from pipeline.distributed.pools import Pool, measure_capacity, training_pool
 from pipeline.distributed.relay import relayed
 from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles, require_shared
 from pipeline.training import peers
-from pipeline.training.loop import Batch
 from pipeline.training.plan import TrainPlan
-from pipeline.training.recipes import RECIPES
 from pipeline.training.worker import run_worker
 
 MAX_RESTARTS = 5
-_SHUFFLE_ROWS = 256  # mixes the shards that are being read at once
 #: torch allocates each step's activations anew, and glibc would ask the kernel for them each time.
-_KEEP_FREED_MEMORY = {
+KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
@@ -44,10 +40,6 @@ def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
     """Ray Train restarts dead workers. They resume from our own checkpoint in DEST."""
     environment, start = DriverEnvironment.capture(), ShippedFiles.of(plan.start.pin())
     reserved = {name: amount for name, amount in (("CPU", pool.cpus), ("GPU", pool.gpus)) if amount}
-    augmenter = RECIPES[plan.schedule.recipe].augmenter(plan.start.spec)
-    datasets = (
-        {} if plan.caching else {"train": example_stream(plan.train, augmenter, pool, environment)}
-    )
     with relayed(progress) as remote_progress, tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
             partial(_work, ray.put(plan), start, pool, environment, remote_progress),
@@ -57,10 +49,9 @@ def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
             run_config=ray.train.RunConfig(
                 name=f"lookonce-{uuid.uuid4().hex[:8]}",
                 storage_path=scratch,
-                worker_runtime_env={"env_vars": _KEEP_FREED_MEMORY},
+                worker_runtime_env={"env_vars": KEEP_FREED_MEMORY},
                 failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
             ),
-            datasets=datasets,
         )
         try:
             outcome = trainer.fit().return_value
@@ -83,15 +74,6 @@ def _work(
     environment.adopt()
     plan: TrainPlan = ray.get(plan_ref)
 
-    def stream() -> Iterator[Batch]:
-        size = plan.schedule.batch_size // pool.size
-        shard, held = ray.train.get_dataset_shard("train"), max(_SHUFFLE_ROWS, size)
-        while True:
-            batches = shard.iter_batches(
-                batch_size=size, drop_last=True, local_shuffle_buffer_size=held
-            )
-            yield from map(Batch.of, batches)
-
     refusals = []
     try:
         require_shared(plan.lease, plan.dest)
@@ -107,7 +89,7 @@ def _work(
             plan,
             ray.train.torch.get_device(),
             pool.threads,
-            None if plan.caching else stream(),
+            partial(augment_on_cluster, pool),
             progress,
         )
     except StorageError:

@@ -1,5 +1,6 @@
 """Random views of an image. A view's geometry needs no pixels, so its features can be cached."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image, ImageOps
 
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
+from pipeline.yolov1.assignment import CROWD
 
 _GREY = 114
 _LEAST_VISIBLE = 0.3  # of an object's area, for it to stay a target
@@ -43,10 +45,8 @@ def view_objects(view: View, boxes_norm: Array, classes: Array) -> tuple[Array, 
     """The objects that the view shows, in its own 0-1 coordinates."""
     left, top, right, bottom = view.window
     moved = (boxes_norm - (left, top, left, top)) / box.extent(right - left, bottom - top)
-    clipped = moved.clip(0, 1)
-    # An object that fills most of the view is still there, however much of it is cut off.
-    shown = box.area(clipped) > _LEAST_VISIBLE * box.area(moved).clip(max=1)
-    return (box.mirror(clipped, 0) if view.flip else clipped)[shown], classes[shown]
+    shown, classes = _cropped(np.array([0, 0, 1, 1]), moved, classes)
+    return box.mirror(shown, 0) if view.flip else shown, classes
 
 
 def view_pixels(view: View, image: Image.Image, side: int) -> Array:
@@ -72,3 +72,34 @@ def view_pixels(view: View, image: Image.Image, side: int) -> Array:
             ImageOps.expand(image, (left, top, side - right, side - bottom), (_GREY,) * 3)
         )
     return np.ascontiguousarray(pixels[:, ::-1]) if view.flip else pixels
+
+
+def mosaic(
+    pixels: Array, objects: Sequence[tuple[Array, Array]], random: np.random.Generator
+) -> tuple[Array, list[tuple[Array, Array]]]:
+    """Cut views [N, side, side, 3] in four at a random point, and deal the pieces out anew."""
+    count, side = pixels.shape[:2]
+    x, y = random.integers(side // 4, side - side // 4, 2).tolist()
+    pieces = np.array([(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)])
+    mixed = np.empty_like(pixels)
+    for shift, (left, top, right, bottom) in enumerate(pieces):
+        mixed[:, top:bottom, left:right] = np.roll(pixels[:, top:bottom, left:right], -shift, 0)
+
+    def shown_in(image: int) -> tuple[Array, Array]:
+        parts = [
+            _cropped(piece / side, *objects[(image + shift) % count])
+            for shift, piece in enumerate(pieces)
+        ]
+        boxes, classes = map(np.concatenate, zip(*parts, strict=True))
+        return boxes, classes
+
+    return mixed, [shown_in(image) for image in range(count)]
+
+
+def _cropped(window: Array, boxes: Array, classes: Array) -> tuple[Array, Array]:
+    """The objects that show in `window`, cut at its edges."""
+    clipped = boxes.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
+    # An object that fills most of the window is still there, however much of it is cut off.
+    shown = box.area(clipped) > _LEAST_VISIBLE * box.area(boxes).clip(max=box.area(window))
+    shown |= (classes == CROWD) & (box.area(clipped) > 0)
+    return clipped[shown], classes[shown]

@@ -1,8 +1,6 @@
-"""Where a run has got to, stored as safetensors so that resuming never unpickles anything."""
+"""A run's state, stored as safetensors so that resuming never unpickles anything."""
 
 import json
-from dataclasses import dataclass, field
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -11,40 +9,26 @@ from torch import Tensor
 from pipeline import storage
 from pipeline.storage.documents import check_version
 from pipeline.training.loop import Learner
+from pipeline.training.standing import Standing
 
-FORMAT_VERSION = 1
-
-
-@dataclass
-class Standing:
-    #: One entry per finished epoch: `losses`, `map`, and `ap` and `truths` by class.
-    history: list[dict[str, Any]] = field(default_factory=list)
-    best: dict[str, Tensor] = field(default_factory=dict)
-
-    @property
-    def best_epoch(self) -> int:
-        """From 0. Of equal epochs, the last."""
-        return max(range(len(self.history)), key=lambda e: (self.history[e]["map"], e))
-
-    def record(self, epoch: dict[str, Any], learner: Learner) -> None:
-        self.history.append(epoch)
-        if self.best_epoch == len(self.history) - 1:
-            self.best = {k: v.to("cpu", copy=True) for k, v in learner.learnt_state().items()}
+FORMAT_VERSION = 2  # 2 added the starting model's score and the moving average
 
 
 def save_checkpoint(uri: str, learner: Learner, standing: Standing) -> None:
-    progress = json.dumps({"format_version": FORMAT_VERSION, "history": standing.history})
+    progress = json.dumps(
+        {"format_version": FORMAT_VERSION, "history": standing.history, "start": standing.start}
+    )
     tensors = {"progress": torch.frombuffer(bytearray(progress.encode()), dtype=torch.uint8)}
-    parts = {"weights": learner.learnt_state(), "best": standing.best}
+    parts = {"weights": learner.learnt_state(), "best": standing.best, "average": learner.average}
     parts |= {f"optimiser{i}": s for i, s in learner.optimiser.state_dict()["state"].items()}
     for part, named in parts.items():
         tensors |= {f"{part}/{name}": values.cpu().contiguous() for name, values in named.items()}
     storage.write(uri, safetensors.torch.save(tensors))
 
 
-def restore_checkpoint(uri: str, learner: Learner) -> Standing:
+def restore_checkpoint(uri: str, learner: Learner, standing: Standing) -> None:
     if storage.stat(uri) is None:
-        return Standing()
+        return
     tensors = safetensors.torch.load(storage.read(uri))
     progress = json.loads(tensors.pop("progress").numpy().tobytes())
     check_version(uri, progress["format_version"], FORMAT_VERSION)
@@ -63,4 +47,7 @@ def restore_checkpoint(uri: str, learner: Learner) -> Standing:
             for name, values in parts.get(f"optimiser{index}", {}).items()
         }
     learner.optimiser.load_state_dict(state)
-    return Standing(progress["history"], parts["best"])
+    for name, values in parts.get("average", {}).items():
+        learner.average[name].copy_(values)
+    standing.history, standing.best = progress["history"], parts["best"]
+    standing.start = progress.get("start")

@@ -1,23 +1,27 @@
 """Which images train and which validate, decided from one pass over the input."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from statistics import median
 from typing import NamedTuple
+
+import numpy as np
 
 from pipeline.annotations.named import NamedLabels
 from pipeline.annotations.pairing import LabelOwners
 from pipeline.core import boxes as box
 from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.errors import ImageError, UsageError
-from pipeline.core.names import counted, distinct_classes
-from pipeline.core.pictures import decode
+from pipeline.core.names import counted, distinct_classes, printable
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_samples
 from pipeline.inputs.sources import Source
-from pipeline.training.examples import has_area
+from pipeline.training.examples import DoubtfulObject, has_area
+from pipeline.training.lessons import Lessons
+from pipeline.training.sampling import is_loose
 
 Group = tuple[Source, ...]
 
@@ -31,6 +35,9 @@ class Record(NamedTuple):
     labels_version: str
     label_id: str | None
     sizes: dict[str, float]  # by class: the median side of its objects, as a share of the image's
+    objects: int  # that can be learnt
+    side: int  # the longer one, in pixels
+    model_labelled: bool
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Dataset:
     groups: Sequence[Group]
     labels: NamedLabels | None
     records: Sequence[Record]  # in reading order
+    lessons: Lessons | None = None  # a teacher's, in place of the labels
 
     def __len__(self) -> int:
         return len(self.records)
@@ -51,10 +59,17 @@ class Dataset:
         return distinct_classes(sorted({name for r in self.records for name in r.sizes}))
 
     @property
-    def object_size(self) -> float:
-        """The typical side of the class with the smallest objects, as a share of the image's."""
-        by_class = _medians(pair for record in self.records for pair in record.sizes.items())
-        return min(by_class.values(), default=1)
+    def objects(self) -> int:
+        return sum(record.objects for record in self.records)
+
+    @property
+    def image_side(self) -> float:
+        return median(record.side for record in self.records)
+
+    def object_size(self, quantile: float = 0.5) -> float:
+        """The side of the class with the smallest objects, as a share of the image's."""
+        pairs = (pair for record in self.records for pair in record.sizes.items())
+        return min(_quantiles(pairs, quantile).values(), default=1)
 
     @property
     def version(self) -> str:
@@ -62,36 +77,44 @@ class Dataset:
         return fingerprint(sorted((record.hash, record.labels_version) for record in self.records))
 
     def only(self, records: Iterable[Record]) -> "Dataset":
-        return Dataset(self.groups, self.labels, list(records))
+        return replace(self, records=list(records))
+
+    def first_by_content(self, count: int) -> "Dataset":
+        """A fixed, evenly mixed sample."""
+        chosen = heapq.nsmallest(count, self.records, key=lambda record: record.hash)
+        return self.only(sorted(chosen, key=lambda record: record.group))
 
     def share(self, rank: int, workers: int) -> "Dataset":
         """One worker's part. Parts are runs of records, so each reads few of the shards."""
         start, stop = (len(self) * edge // workers for edge in (rank, rank + 1))
         return self.only(self.records[start:stop])
 
-    def by_group(self) -> Iterator[tuple[Group, frozenset[str]]]:
-        for group, records in groupby(self.records, key=lambda record: record.group):
-            yield self.groups[group], frozenset(record.image for record in records)
-
     def samples(self) -> Iterator[Sample]:
-        for group, images in self.by_group():
-            yield from read_chosen(group, images, self.labels)
-
-
-def read_chosen(
-    group: Group, images: frozenset[str], labels: NamedLabels | None
-) -> Iterator[Sample]:
-    return (sample for sample in read_samples(group, labels) if sample.image in images)
+        for group, records in groupby(self.records, key=lambda record: record.group):
+            images = {record.image for record in records}
+            sources = [
+                s for s in self.groups[group] if not is_loose(s) or printable(s.name) in images
+            ]
+            for sample in read_samples(sources, self.labels):
+                if sample.image in images:
+                    yield self.lessons.given_to(sample) if self.lessons else sample
 
 
 def survey(
-    numbered: tuple[int, Group], labels: NamedLabels | None, accept_model_labels: bool
+    numbered: tuple[int, Group],
+    labels: NamedLabels | None,
+    accept_model_labels: bool,
+    lessons: Lessons | None = None,
 ) -> tuple[list[Record], Counter[str]]:
     """The usable images of one group, and a count of what was left out."""
     number, group = numbered
     records: list[Record] = []
     remarks: Counter[str] = Counter()
     for sample in read_samples(group, labels):
+        if lessons:
+            if sample.image not in lessons.objects:
+                continue
+            sample = lessons.given_to(sample)
         if sample.truth is None:
             remarks["an image without labels was left out"] += 1
             continue
@@ -101,7 +124,7 @@ def survey(
                 "Have them corrected, or train on them as they are with --accept-model-labels."
             )
         try:
-            _, geometry = decode(sample.data, at_least=1)
+            _, geometry = sample.picture.decode(at_least=1)
         except ImageError:
             remarks["an unreadable image was left out"] += 1
             continue
@@ -109,18 +132,41 @@ def survey(
         remarks.update(adjustments)
         remarks["a box without area was left out"] += int((~has_area(truth.boxes)).sum())
         sides = (box.area(truth.boxes) / (geometry.width * geometry.height)) ** 0.5
-        objects = zip(truth.objects, sides.tolist(), strict=True)
-        sizes = _medians((found.class_name, side) for found, side in objects if not found.crowd)
-        content = content_hash(sample.data)
-        records.append(Record(number, sample.image, content, truth.version, sample.label_id, sizes))
+        learnt = [
+            (found.class_name, side)
+            for found, side, usable in zip(
+                truth.objects, sides.tolist(), has_area(truth.boxes), strict=True
+            )
+            if usable and not found.crowd and not isinstance(found, DoubtfulObject)
+        ]
+        identity = number, sample.image, content_hash(sample.data), truth.version, sample.label_id
+        by_model, side = truth.model_labelled or lessons is not None, max(geometry[:2])
+        records.append(Record(*identity, _quantiles(learnt), len(learnt), side, by_model))
     return records, +remarks
 
 
-def _medians(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
+def _quantiles(pairs: Iterable[tuple[str, float]], quantile: float = 0.5) -> dict[str, float]:
     values = defaultdict(list)
     for name, value in pairs:
         values[name].append(value)
-    return {name: median(own) for name, own in values.items()}
+    return {name: float(np.quantile(own, quantile)) for name, own in values.items()}
+
+
+def divide(datasets: Sequence[Dataset], everything_else: bool) -> tuple[Dataset, Dataset]:
+    """Training and validation images. With `everything_else`, the first set holds the second."""
+    training, validation = hold_out(datasets[0]) if len(datasets) == 1 else datasets
+    if everything_else:
+        held = {record.image for record in validation.records}
+        training = training.only(record for record in training.records if record.image not in held)
+    if not training:
+        raise UsageError("--val-split leaves no images to train on. Pick a smaller split.")
+    if not training.objects:
+        raise UsageError(
+            "No training image has a usable box: the only ones are in the images held out for "
+            "validation. Add more images that show the objects."
+        )
+    refuse_overlap(training, validation)
+    return training, validation
 
 
 def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:

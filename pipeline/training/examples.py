@@ -8,11 +8,19 @@ from PIL import Image
 
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
+from pipeline.core.classes import ClassNames
 from pipeline.core.digest import content_hash
-from pipeline.core.pictures import Geometry, decode, open_image
-from pipeline.core.records import Sample, Truth
+from pipeline.core.pictures import Geometry, open_image
+from pipeline.core.records import Sample, TrueObject, Truth
 from pipeline.metrics.matching import Actual
+from pipeline.yolov1.assignment import CROWD, DOUBTFUL
 from pipeline.yolov1.spec import ModelSpec
+
+
+class DoubtfulObject(TrueObject):
+    """A teacher's box that is learnt neither as an object nor as background."""
+
+    __slots__ = ()
 
 
 class Labelled(NamedTuple):
@@ -21,8 +29,8 @@ class Labelled(NamedTuple):
     hash: str
     geometry: Geometry
     truth: Truth  # in pixels
-    boxes: Array  # the objects to learn, in 0-1
-    classes: Array
+    boxes: Array  # in 0-1
+    classes: Array  # class numbers, or `CROWD`, or `DOUBTFUL`
 
 
 def has_area(boxes: Array) -> Array:
@@ -33,21 +41,22 @@ def has_area(boxes: Array) -> Array:
 def labelled(sample: Sample, spec: ModelSpec, learn_difficult: bool = True) -> Labelled:
     assert sample.truth is not None
     _, geometry = open_image(sample.data)
-    truth, _ = sample.truth.fitted(geometry)
+    truth, _ = ClassNames.of(spec.classes).rename(sample.truth).fitted(geometry)
     actual = Actual.of([truth], spec.classes)
-    wanted = ~actual.crowd & (learn_difficult | ~actual.difficult)
-    learnt = actual.take(wanted & (actual.label >= 0) & has_area(actual.boxes))
-    boxes = learnt.boxes / box.extent(geometry.width, geometry.height)
-    return Labelled(content_hash(sample.data), geometry, truth, boxes, learnt.label)
+    doubtful = np.array([isinstance(found, DoubtfulObject) for found in truth.objects], bool)
+    classes = np.select([actual.crowd, doubtful], [CROWD, DOUBTFUL], actual.label)
+    used = (actual.label >= 0) & has_area(actual.boxes) & (learn_difficult | ~actual.difficult)
+    boxes = actual.boxes[used] / box.extent(geometry.width, geometry.height)
+    return Labelled(content_hash(sample.data), geometry, truth, boxes, classes[used])
 
 
 def picture(sample: Sample, spec: ModelSpec) -> Image.Image:
     """Decoded large enough for a view that zooms in."""
-    return decode(sample.data, at_least=2 * spec.input_size)[0]
+    return sample.picture.decode(at_least=2 * spec.input_size)[0]
 
 
 def shuffled(
-    samples: Iterable[Sample], random: np.random.Generator, held: int = 1024
+    samples: Iterable[Sample], random: np.random.Generator, held: int = 2048
 ) -> Iterator[Sample]:
     """Shuffle a stream while it is still encoded, which takes a tenth of the memory."""
     buffer: list[Sample] = []

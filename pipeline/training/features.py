@@ -3,12 +3,15 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.numpy import save
+from safetensors.torch import load_file
 from torch import Tensor
 
 from pipeline.core.boxes import Array
@@ -26,7 +29,7 @@ from pipeline.yolov1.grid import encode
 from pipeline.yolov1.spec import ModelSpec
 
 #: Raise it when a view's pixels change for the same seed, so that stored features are not reused.
-VIEWS_VERSION = 1
+VIEWS_VERSION = 2
 
 
 class FeatureCache:
@@ -62,41 +65,40 @@ class FeatureCache:
             on_image()
         return images
 
-    def load(self, images: Iterable[Labelled], views: Iterable[int]) -> Tensor:
-        try:
-            stored = [np.load(self._path(i, v)) for i, v in zip(images, views, strict=False)]
-        except (OSError, ValueError, EOFError) as error:
-            raise StorageError(f"{self.folder} is damaged. Delete it and run again.") from error
-        return torch.from_numpy(np.stack(stored)).permute(0, 3, 1, 2)
+    def missing(self, hashes: Iterable[str], views: int) -> int:
+        return sum(not self._path(own, n).exists() for own in hashes for n in range(views))
 
-    def batches(
-        self, images: list[Labelled], views: int, size: int, steps: int, epoch: int, seed: int
-    ) -> Iterator[Batch]:
-        """One epoch. Each image moves on to its next view every epoch."""
-        order = np.resize(
-            np.random.default_rng([seed, epoch]).permutation(len(images)), (steps, size)
-        )
-        for rows in order:
-            chosen, numbers = [images[row] for row in rows], ((rows + epoch) % views).tolist()
-            objects = [
-                view_objects(self._view(image, number), image.boxes, image.classes)
-                for image, number in zip(chosen, numbers, strict=True)
-            ]
-            yield Batch(
-                self.load(chosen, numbers), encode(objects, self._spec.grid, self._recipe.radius)
-            )
+    def load(self, images: Iterable[Labelled], views: Iterable[int], dtype: torch.dtype) -> Tensor:
+        """Features [N, channels, S, S], channels last in memory."""
+        paths = [self._path(image.hash, n) for image, n in zip(images, views, strict=False)]
+        try:
+            stored = [load_file(path) for path in paths]
+        except (OSError, SafetensorError) as error:
+            raise StorageError(f"{self.folder} is damaged. Delete it and run again.") from error
+        features = torch.empty(len(stored), *stored[0]["levels"].shape, dtype=dtype)
+        for row, own in zip(features, stored, strict=True):
+            row.copy_(own["levels"]).mul_(own["steps"].to(dtype))
+        return features.permute(0, 3, 1, 2)
+
+    def batch(self, images: list[Labelled], views: list[int], dtype: torch.dtype) -> Batch:
+        objects = [
+            view_objects(self._view(image, number), image.boxes, image.classes)
+            for image, number in zip(images, views, strict=True)
+        ]
+        targets = encode(objects, self._spec.grid, self._recipe.radius)
+        return Batch(self.load(images, views, dtype), targets)
 
     def _view(self, image: Labelled, number: int) -> View:
         if number < 2:
             return View(flip=number == 1)
         return self._recipe.draw_view(np.random.default_rng([int(image.hash, 16), number]))
 
-    def _path(self, image: Labelled, number: int) -> Path:
-        return self.folder / f"{image.hash}-{number}.npy"
+    def _path(self, content: str, number: int) -> Path:
+        return self.folder / f"{content}-{number}.safetensors"
 
     def _store(self, sample: Sample, views: int, trunk: Runner) -> Labelled:
         spec, image = self._spec, labelled(sample, self._spec, self._recipe.learn_difficult)
-        missing = [number for number in range(views) if not self._path(image, number).exists()]
+        missing = [n for n in range(views) if not self._path(image.hash, n).exists()]
         decoded = picture(sample, spec) if any(missing) else None
         for number in missing:
             pixels: Array
@@ -104,17 +106,24 @@ class FeatureCache:
                 pixels = view_pixels(self._view(image, number), decoded, spec.input_size)
             else:  # exactly what `detect` would feed the network
                 pixels, _ = network_input(sample.picture, spec.input_size, spec.resize)
-            features = trunk(pixels[None])[0][0].transpose(1, 2, 0)
-            partial_file = self.folder / f"{uuid.uuid4().hex}.npy"
+            features = trunk(pixels[None])[0][0]
+            partial_file = self.folder / uuid.uuid4().hex
             try:
-                np.save(partial_file, np.ascontiguousarray(features, np.float16))
-                partial_file.replace(self._path(image, number))
+                partial_file.write_bytes(_in_eight_bits(features))
+                partial_file.replace(self._path(image.hash, number))
             except OSError as error:
                 raise StorageError(
                     f"Cannot write to {self.folder}: {error}. Lower --cache-gb, or "
                     "move LOOKONCE_CACHE."
                 ) from error
         return image
+
+
+def _in_eight_bits(features: Array) -> bytes:
+    """[channels, S, S] as a file's bytes, channels last, with a step for each channel."""
+    steps = np.abs(features).max((1, 2), keepdims=True).clip(min=1e-12) / 127
+    parts = {"levels": np.rint(features / steps).astype(np.int8), "steps": steps}
+    return save({name: np.ascontiguousarray(x.transpose(1, 2, 0)) for name, x in parts.items()})
 
 
 def _modified(folder: Path) -> float:

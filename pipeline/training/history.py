@@ -1,13 +1,16 @@
 """The files of a training folder, and its record of each epoch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from pipeline import storage
 from pipeline.storage import parquet
 from pipeline.storage.lease import STATE_FOLDER
+
+if TYPE_CHECKING:
+    from pipeline.training.standing import Standing
 
 LOSSES = parquet.schema_of(epoch=pa.int32(), term=pa.string(), loss=pa.float64())
 EPOCH_AP = parquet.schema_of(
@@ -32,9 +35,10 @@ def write_history(dest: str, history: Sequence[dict[str, Any]]) -> None:
     parquet.write_table(f"{dest}/ap/ap.parquet", pa.Table.from_pylist(ap, EPOCH_AP))
 
 
-def plot_history(dest: str, history: Sequence[dict[str, Any]], best_epoch: int) -> None:
+def plot_history(dest: str, standing: "Standing", measure: str) -> None:
     from matplotlib.figure import Figure
 
+    history, kept = standing.history, standing.kept_epoch
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     losses, accuracy = figure.subplots(1, 2)
     epochs = range(1, len(history) + 1)
@@ -43,8 +47,12 @@ def plot_history(dest: str, history: Sequence[dict[str, Any]], best_epoch: int) 
     losses.set(xlabel="epoch", title="Loss per image", yscale="log")
     scores = [100 * epoch["map"] for epoch in history]
     accuracy.plot(epochs, scores, ".-")
-    accuracy.plot(best_epoch + 1, scores[best_epoch], "o", label=f"kept: {scores[best_epoch]:.1f}")
-    accuracy.set(xlabel="epoch", title="Validation mAP (VOC07)")
+    if standing.start is not None:
+        start = 100 * standing.start
+        accuracy.axhline(start, color="grey", linestyle=":", label=f"start: {start:.1f}")
+    if kept >= 0:
+        accuracy.plot(kept + 1, scores[kept], "o", label=f"kept: {scores[kept]:.1f}")
+    accuracy.set(xlabel="epoch", title=f"Validation {measure} (VOC07)")
     for axes in (losses, accuracy):
         axes.legend(frameon=False)
         axes.xaxis.get_major_locator().set_params(integer=True)

@@ -7,7 +7,7 @@ import torch
 
 from pipeline.core.errors import UsageError
 from pipeline.core.names import distinct_classes
-from pipeline.training.settings import TrainSettings
+from pipeline.training.settings import DEFAULT_INPUT_SIZE, TrainSettings
 from pipeline.yolov1 import darknet_layers, detr
 from pipeline.yolov1.files import ModelFile
 from pipeline.yolov1.networks import Network, timm_trunk
@@ -16,17 +16,18 @@ from pipeline.yolov1.trunk import fetch_trunk
 from pipeline.yolov1.weights import load_network
 
 DEFAULT_ARCHITECTURE = "detr"
-DEFAULT_INPUT_SIZE = 448
 _HEAD = {"head_width": 256, "head_kernels": [1, 3, 1], "dropout": 0.1}
-_FINE_HEAD_WIDTH = 128  # four times the cells, so the same work
+_FINE_HEADS: dict[str, dict[str, Any]] = {
+    "plain": _HEAD | {"head_width": 128},  # four times the cells, so the same work
+    "pyramid": {"head_width": 128, "head_blocks": 2, "dropout": 0.15},
+}
 _ENCODER_LAYERS = 6
-_SMALL_CELLS = 1.25  # objects narrower than this many coarse cells need the fine grid
 
 
 def new_network(
-    settings: TrainSettings, recipe: str, classes: tuple[str, ...], object_size: float = 1
+    settings: TrainSettings, recipe: str, classes: tuple[str, ...]
 ) -> tuple[Network, bool]:
-    """The network, and whether its trunk is pretrained. See `Dataset.object_size`."""
+    """The network, and whether its trunk is pretrained."""
     name = settings.architecture or DEFAULT_ARCHITECTURE
     side = settings.input_size or DEFAULT_INPUT_SIZE
     boxes = 2 if recipe == "paper" or name in darknet_layers.NAMED else 1
@@ -36,12 +37,10 @@ def new_network(
         layers = darknet_layers.NAMED[name](grid * grid * (5 * boxes + len(classes)))
         architecture = {"kind": "darknet", "layers": layers}
     elif name == "detr":
-        are_small = object_size * side < _SMALL_CELLS * detr.STRIDE
-        stride = settings.stride or (detr.FINE_STRIDE if are_small else detr.STRIDE)
+        stride = settings.stride or detr.STRIDE
+        head = _HEAD if stride == detr.STRIDE else _FINE_HEADS[settings.head or "plain"]
         grid = side // stride
-        architecture = {"kind": name, "encoder_layers": _ENCODER_LAYERS, **_HEAD}
-        if stride == detr.FINE_STRIDE:
-            architecture["head_width"] = _FINE_HEAD_WIDTH
+        architecture = {"kind": name, "encoder_layers": _ENCODER_LAYERS, **head}
     else:
         channels, grid = _timm_shape(name, side)
         architecture = {"kind": "timm", "name": name, "channels": channels, **_HEAD}

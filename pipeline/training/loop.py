@@ -1,7 +1,10 @@
 """The optimisation itself: one object that takes steps, alone or among data-parallel peers."""
 
+import copy
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,11 +16,13 @@ from pipeline.core.errors import LookonceError
 from pipeline.detectors.graph import as_network_input
 from pipeline.training import peers
 from pipeline.training.recipes import RECIPES
+from pipeline.training.retention import retention_loss
 from pipeline.yolov1.grid import Targets
 from pipeline.yolov1.networks import Network
 
 MAX_GRADIENT_NORM = 35.0
 PRETRAINED_RATE = 0.05  # a pretrained trunk learns this much more slowly than the head
+_AVERAGED_SHARE = 0.05  # of all steps: how far back the moving average reaches
 
 
 class Batch(NamedTuple):
@@ -40,6 +45,10 @@ class Schedule:
     unfreeze: int  # how many of the trunk's last stages learn
     pretrained: bool  # if so, the trunk's batch norm stays frozen
     seed: int = 0
+    mosaic: bool = False
+    moving_average: bool = False  # whether it is an average of recent weights that is kept
+    gentle: bool = False  # the head is already trained, so its batch norm stays frozen too
+    unshown: tuple[int, ...] = ()  # classes to learn from the starting model, for want of labels
 
 
 class Learner:
@@ -56,12 +65,17 @@ class Learner:
         for stage in self._learning:
             stage.requires_grad_(True)
         self.optimiser = self._recipe.optimiser(self._parameter_groups())
-        self._module = peers.averaging_gradients(network.head if cached else network)
+        self._running: nn.Module = network.head if cached else network
+        self._start = copy.deepcopy(self._running).eval() if schedule.unshown else None
+        self._module = peers.averaging_gradients(self._running)
+        self.average = self.snapshot(device) if schedule.moving_average else {}
+
         on_gpu = device.type == "cuda"
         has_bf16 = not on_gpu or torch.cuda.is_bf16_supported(including_emulation=False)
-        self._autocast = torch.autocast(
-            device.type, torch.bfloat16 if has_bf16 else torch.float16, on_gpu
-        )
+        mixed = on_gpu or (cached and schedule.recipe == "tuned" and _cpu_has_bf16())
+        half = torch.bfloat16 if has_bf16 else torch.float16
+        self.feature_type = half if mixed else torch.float32
+        self._autocast = torch.autocast(device.type, half, mixed)
         self._scaler = torch.GradScaler(device.type, enabled=not has_bf16)
 
     def train_epoch(
@@ -69,7 +83,7 @@ class Learner:
     ) -> dict[str, float]:
         """Returns each loss term's mean. Dropout is seeded by epoch, so a resumed run repeats."""
         torch.manual_seed(hash((self.schedule.seed, epoch, peers.rank())))
-        self.network.train()
+        self.network.train(not self.schedule.gentle)
         self.network.trunk.train(not self.schedule.pretrained)
         terms: list[dict[str, Tensor]] = []
         for step, batch in enumerate(batches):
@@ -93,23 +107,69 @@ class Learner:
     def step(self, batch: Batch, done: float) -> dict[str, Tensor]:
         for group in self.optimiser.param_groups:
             group["lr"] = group["peak"] * self._recipe.schedule(done)
-        inputs = batch.inputs.to(self.device, non_blocking=True)
-        with self._autocast:
-            grid = self._module(inputs.float() if self._cached else as_network_input(inputs))
-        terms = self._recipe.loss(grid, batch.targets.to(self.device), self.network.spec)
+        spec, targets = self.network.spec, batch.targets.to(self.device)
+        grid, terms = self._run(self._module, batch.inputs), {}
+        if self._start:
+            with torch.no_grad():
+                before = self._run(self._start, batch.inputs)
+            terms["retention"], targets = retention_loss(
+                grid, before, targets, spec, self.schedule.unshown
+            )
+        terms |= self._recipe.loss(grid, targets, spec)
         self.optimiser.zero_grad()
         self._scaler.scale(torch.stack(list(terms.values())).sum()).backward()
         self._scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
+        nn.utils.clip_grad_norm_(self._running.parameters(), MAX_GRADIENT_NORM)
         self._scaler.step(self.optimiser)
         self._scaler.update()
+        if self.average:
+            self._update_average()
         return {name: term.detach() for name, term in terms.items()}
+
+    @torch.no_grad()
+    def predict(self, inputs: Tensor) -> Tensor:
+        return self._run(self._running, inputs)
+
+    def seconds_per_step(self, one_input: Tensor) -> float:
+        """Time the passes of a step, and leave the weights as they are."""
+        inputs = torch.stack([one_input] * (self.schedule.batch_size // peers.count()))
+        if self._cached:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        learning = [p for p in self._running.parameters() if p.requires_grad]
+        for _ in range(2):  # the first pass chooses its kernels
+            started = time.monotonic()
+            loss = self._run(self._running, inputs).float().sum()
+            torch.autograd.grad(loss, learning)[0].sum().item()
+        return time.monotonic() - started
 
     def learnt_state(self) -> dict[str, Tensor]:
         """The weights and statistics that training changes."""
         parts = [self.network.head, *self._learning]
         prefixes = tuple(f"{name}." for name, m in self.network.named_modules() if m in parts)
         return {k: v for k, v in self.network.state_dict().items() if k.startswith(prefixes)}
+
+    def snapshot(self, device: torch.device | str = "cpu") -> dict[str, Tensor]:
+        return {name: values.to(device, copy=True) for name, values in self.learnt_state().items()}
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Give the network the moving average of its weights for a while, if one is kept."""
+        latest = self.snapshot(self.device) if self.average else {}
+        self.network.load_state_dict(self.average, strict=False)
+        yield
+        self.network.load_state_dict(latest, strict=False)
+
+    def _run(self, module: nn.Module, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.device, non_blocking=True)
+        with self._autocast:
+            return module(inputs if self._cached else as_network_input(inputs))
+
+    def _update_average(self) -> None:
+        weight = min(
+            1, 1 / (_AVERAGED_SHARE * self.schedule.epochs * self.schedule.steps_per_epoch)
+        )
+        latest = {k: v for k, v in self.learnt_state().items() if v.is_floating_point()}
+        torch._foreach_lerp_([self.average[name] for name in latest], list(latest.values()), weight)
 
     def _parameter_groups(self) -> list[dict[str, Any]]:
         trunk_rate = PRETRAINED_RATE if self.schedule.pretrained else 1
@@ -127,3 +187,7 @@ class Learner:
                     }
                 )
         return [group for group in groups if group["params"]]
+
+
+def _cpu_has_bf16() -> bool:
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))

@@ -2,15 +2,16 @@
 
 import hashlib
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
+from pipeline.core.names import class_key, counted
 from pipeline.detectors import INT8_GRAPH_VERSION
-from pipeline.storage import name_of
+from pipeline.training.choices import is_gentle
 from pipeline.training.dataset import Dataset
 from pipeline.training.features import VIEWS_VERSION
 from pipeline.training.initial import extended_network, new_network
@@ -21,6 +22,8 @@ from pipeline.yolov1.files import ModelFile, read_model_file
 from pipeline.yolov1.networks import Network
 from pipeline.yolov1.spec import ModelCard
 from pipeline.yolov1.weights import save_network
+
+_LEAST_IMAGES, _LEAST_OBJECTS = 50, 200  # in a validation set that can choose an epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,39 @@ class TrainPlan:
     validation: Dataset
     schedule: Schedule
     caching: Caching | None  # None streams
+    fine_tunes: bool
+
+    @property
+    def chooses_epoch(self) -> bool:
+        """On a small validation set, the best of many epochs is only the luckiest."""
+        return len(self.validation) >= _LEAST_IMAGES and self.validation.objects >= _LEAST_OBJECTS
+
+    @property
+    def by_agreement(self) -> bool:
+        return any(record.model_labelled for record in self.validation.records)
+
+    @property
+    def measure(self) -> str:
+        return "agreement" if self.by_agreement else "mAP"
+
+    def describe(self, workers: int, device: str) -> str:
+        spec, schedule, images = self.start.spec, self.schedule, self.train
+        head = "pyramid" if "head_blocks" in spec.architecture else "plain"
+        fed = f"{counted(self.caching.views, 'cached view')} each" if self.caching else "streamed"
+        trunk = (
+            f"{counted(schedule.unfreeze, 'trunk stage')} learning"
+            if schedule.unfreeze
+            else "a frozen trunk"
+        )
+        return (
+            f"Training on {counted(len(images), 'image')} ({fed}), validating on "
+            f"{len(self.validation):,}: {counted(len(spec.classes), 'class')}, "
+            f"{images.objects / len(images):.1f} objects an image, "
+            f"the smallest class {images.object_size():.0%} of its side.\n"
+            f"Using an input of {spec.input_size} pixels, a {spec.grid} by {spec.grid} grid, "
+            f"the {head} head, {trunk}, {counted(schedule.epochs, 'epoch')} and "
+            f"{counted(workers, device + ' worker')}."
+        )
 
 
 def plan_training(
@@ -49,79 +85,91 @@ def plan_training(
     validation: Dataset,
     settings: TrainSettings,
     parent: ModelFile | None,
+    card: ModelCard,
     workers: int,
     cache_limit: int,
 ) -> TrainPlan:
-    recipe_name = settings.recipe or (parent and parent.card.recipe) or "tuned"
-    recipe = RECIPES[recipe_name]
+    """`settings` are those that `choose_settings` gives."""
+    assert settings.recipe and settings.views
     torch.manual_seed(settings.seed)
     if parent:
-        network, pretrained = extended_network(parent, recipe_name, train.classes), True
+        network, pretrained = extended_network(parent, settings.recipe, train.classes), True
     else:
-        network, pretrained = new_network(settings, recipe_name, train.classes, train.object_size)
-
-    stages = len(network.stages())
-    unfreeze = min(
-        stages, settings.unfreeze if settings.unfreeze is not None else 0 if pretrained else stages
-    )
+        network, pretrained = new_network(settings, settings.recipe, train.classes)
+    schedule = _schedule(settings, network, pretrained, train, workers)
     is_published = parent.needs_trunk if parent else network.spec.architecture["kind"] == "detr"
-    if settings.head_only and (unfreeze or not pretrained or not is_published):
+    if settings.head_only and (schedule.unfreeze or not pretrained or not is_published):
         raise UsageError("--head-only needs the published detr trunk, frozen. Leave it out.")
-    if workers > len(train):
-        raise UsageError(f"{len(train)} images are too few for {workers} workers. Lower --workers.")
-    batch_size = min(settings.batch_size or recipe.batch_size(len(train)), len(train))
-    per_worker = max(1, batch_size // workers)
-    steps = len(train) // workers // per_worker
-    schedule = Schedule(
-        recipe=recipe_name,
-        epochs=settings.epochs or recipe.epochs(steps),
-        steps_per_epoch=steps,
-        batch_size=per_worker * workers,
-        learning_rate=settings.learning_rate
-        or recipe.learning_rate(per_worker * workers, pretrained),
-        unfreeze=unfreeze,
-        pretrained=pretrained,
-        seed=settings.seed,
-    )
+    if parent and is_gentle(settings, parent):
+        shown = set(map(class_key, train.classes))
+        unshown = (n for n, name in enumerate(network.classes) if class_key(name) not in shown)
+        schedule = replace(schedule, gentle=True, unshown=tuple(unshown))
 
-    caching = None
-    if not unfreeze:
-        views = min(settings.views or min(max(12_000 // len(train), 2), 8), schedule.epochs)
-        needed = (views * len(train) + len(validation)) * _feature_bytes(network)
-        if needed <= cache_limit:
-            key = fingerprint(
-                _trunk_hash(network),
-                network.input_size,
-                network.spec.grid,
-                network.spec.resize,
-                recipe_name,
-                VIEWS_VERSION,
-                INT8_GRAPH_VERSION,
-            )
-            caching = Caching(key=key, views=views, bytes_needed=needed, limit=cache_limit)
-
-    card = ModelCard(name=settings.name or name_of(dest), recipe=recipe_name)
+    card = replace(card, recipe=settings.recipe)
+    if parent and not schedule.unfreeze:  # the same trunk, so it should round the same way
+        card = replace(card, calibration=parent.card.calibration)
     trained_on = train.hashes | (parent.trained_on() if parent else set())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "start.safetensors")
         save_network(str(path), network, card, trained_on, settings.head_only)
         start = read_model_file(path)
         start.pin()
-        start = start.in_cache()
+    views = min(settings.views, schedule.epochs)
+    stored = views * len(train) + len(validation)
     return TrainPlan(
         dest=dest,
         lease=lease,
-        start=start,
+        start=start.in_cache(),
         train=train,
         validation=validation,
         schedule=schedule,
-        caching=caching,
+        caching=None
+        if schedule.unfreeze
+        else _caching(network, settings.recipe, views, stored, cache_limit),
+        fine_tunes=parent is not None,
     )
 
 
+def _schedule(
+    settings: TrainSettings, network: Network, pretrained: bool, train: Dataset, workers: int
+) -> Schedule:
+    assert settings.recipe and settings.batch_size and settings.epochs
+    if workers > len(train):
+        raise UsageError(f"{len(train)} images are too few for {workers} workers. Lower --workers.")
+    stages = len(network.stages())
+    unfreeze = settings.unfreeze if settings.unfreeze is not None else 0 if pretrained else stages
+    per_worker = max(1, min(settings.batch_size, len(train)) // workers)
+    usual_rate = RECIPES[settings.recipe].learning_rate(per_worker * workers, pretrained)
+    tunes_trunk = settings.recipe == "tuned" and pretrained and unfreeze > 0
+    return Schedule(
+        recipe=settings.recipe,
+        epochs=settings.epochs,
+        steps_per_epoch=len(train) // workers // per_worker,
+        batch_size=per_worker * workers,
+        learning_rate=settings.learning_rate or usual_rate,
+        unfreeze=min(stages, unfreeze),
+        pretrained=pretrained,
+        seed=settings.seed,
+        mosaic=tunes_trunk,
+        moving_average=tunes_trunk,
+    )
+
+
+def _caching(network: Network, recipe: str, views: int, stored: int, limit: int) -> Caching | None:
+    spec, (channels, cells) = network.spec, _feature_shape(network)
+    needed = stored * channels * (cells + 4)  # a byte each, and a step for each channel
+    if needed > limit:
+        return None
+    trunk = _trunk_hash(network), channels, spec.input_size, spec.grid, spec.resize
+    key = fingerprint(trunk, recipe, VIEWS_VERSION, INT8_GRAPH_VERSION)
+    return Caching(key=key, views=views, bytes_needed=needed, limit=limit)
+
+
 @torch.no_grad()
-def _feature_bytes(network: Network) -> int:
-    return 2 * network.trunk(torch.zeros(1, 3, network.input_size, network.input_size)).numel()
+def _feature_shape(network: Network) -> tuple[int, int]:
+    """Channels and cells."""
+    features = network.trunk(torch.zeros(1, 3, network.input_size, network.input_size))[0]
+    return len(features), features[0].numel()
 
 
 def _trunk_hash(network: Network) -> str:

@@ -25,10 +25,8 @@ class Recipe:
     draw_view: Callable[[np.random.Generator], View]
     optimiser: Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
     weight_decay: float
-    batch_size: Callable[[int], int]  # by the number of images
     learning_rate: Callable[[int, bool], float]  # the peak, by batch size and if pretrained
     schedule: Callable[[float], float]  # the share of the peak, by the share of training done
-    epochs: Callable[[int], int]  # by steps per epoch
 
     def augmenter(self, spec: ModelSpec) -> Augmenter:
         return Augmenter(spec, self.draw_view, self.radius, self.learn_difficult)
@@ -64,11 +62,8 @@ RECIPES = {
         draw_view=tuned_view,
         optimiser=partial(torch.optim.AdamW, fused=True),
         weight_decay=0.05,
-        # A small data set gets enough steps from smaller batches, and from more passes.
-        batch_size=lambda images: min(max(4, images // 50), 16),
         learning_rate=lambda _batch, _pretrained: 0.002,
         schedule=_one_cycle,
-        epochs=lambda steps: min(max(20, math.ceil(2000 / steps)), 150),
     ),
     "paper": Recipe(
         loss=paper_loss,
@@ -77,9 +72,7 @@ RECIPES = {
         draw_view=paper_view,
         optimiser=partial(torch.optim.SGD, momentum=0.9, fused=True),
         weight_decay=0.001,  # the paper's 0.0005, for a rate that is half of Darknet's
-        batch_size=lambda _images: 64,
         learning_rate=_paper_rate,
         schedule=_paper_steps,
-        epochs=lambda _steps: 135,
     ),
 }

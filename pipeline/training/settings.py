@@ -6,6 +6,8 @@ from typing import Literal
 from pipeline.core.errors import UsageError
 
 RecipeName = Literal["tuned", "paper"]
+HeadName = Literal["plain", "pyramid"]
+DEFAULT_INPUT_SIZE = 448
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +18,7 @@ class TrainSettings:
     architecture: str | None = None
     input_size: int | None = None
     stride: int | None = None
+    head: HeadName | None = None
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -26,6 +29,10 @@ class TrainSettings:
     name: str | None = None
     head_only: bool = False
     accept_model_labels: bool = False
+
+    @property
+    def has_pretrained_trunk(self) -> bool:
+        return self.pretrained and self.architecture not in ("yolov1", "yolov1-tiny")
 
     def __post_init__(self) -> None:
         if self.recipe not in (None, "tuned", "paper"):
@@ -38,6 +45,12 @@ class TrainSettings:
             raise UsageError(f"--stride is {self.stride}. Use 32, or 16 for small objects.")
         if self.stride and self.architecture not in (None, "detr"):
             raise UsageError(f"{self.architecture} has only one grid. Leave --stride out.")
+        if self.head not in (None, "plain", "pyramid"):
+            raise UsageError(f"--head is {self.head!r}. Use plain or pyramid.")
+        if self.head == "pyramid" and (
+            self.stride == 32 or self.architecture not in (None, "detr")
+        ):
+            raise UsageError("--head pyramid is for the detr trunk at --stride 16. Leave it out.")
         if (self.unfreeze or 0) < 0 or self.seed < 0:
             raise UsageError("--unfreeze and --seed cannot be negative.")
         if self.input_size and (self.input_size % 32 or not 64 <= self.input_size <= 1280):

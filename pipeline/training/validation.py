@@ -8,7 +8,7 @@ from torch import Tensor
 from pipeline.core.records import Detections, Prediction, Sample
 from pipeline.core.threads import chunks
 from pipeline.detectors import Detector
-from pipeline.detectors.cpu import detections_of
+from pipeline.detectors.processing import processing_of
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import SCORE_FLOOR, Predicted
 from pipeline.metrics.ranking import MatchRows, Ranking, content_order, rank
@@ -25,7 +25,10 @@ def answers_from_grid(
 ) -> Iterator[Answer]:
     boxes, scores = (torch.nan_to_num(t, 0, 0, 0).cpu().numpy() for t in decode(grid, spec))
     for image, own_boxes, own_scores in zip(images, boxes, scores, strict=True):
-        yield image, detections_of(own_boxes, own_scores, image.geometry, SCORE_FLOOR, spec)
+        yield (
+            image,
+            processing_of(spec).finish([own_boxes, own_scores], image.geometry, SCORE_FLOOR),
+        )
 
 
 def answers_from_detector(

@@ -1,102 +1,128 @@
 """One worker's part of a training run, from the plan to the finished model file."""
 
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 import torch
 
-from pipeline.core.digest import fingerprint
-from pipeline.core.pictures import network_input
 from pipeline.core.progress import SILENT, Progress
-from pipeline.core.threads import chunks
-from pipeline.detectors.cpu import Runner
-from pipeline.detectors.graph import TorchRunner, as_network_input, detector, feature_extractor
-from pipeline.detectors.quantise import CALIBRATION_IMAGES
+from pipeline.detectors.graph import detector
+from pipeline.detectors.quantise import CALIBRATION_IMAGES, Ranges
 from pipeline.metrics.ap import average_precision, mean_ap
 from pipeline.storage.lease import check_held
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.training import peers
-from pipeline.training.accuracy import calibrate, int8_runner, with_accuracy
-from pipeline.training.checkpoint import Standing, restore_checkpoint, save_checkpoint
-from pipeline.training.dataset import Dataset
-from pipeline.training.examples import labelled
-from pipeline.training.features import FeatureCache
+from pipeline.training.accuracy import INT8_IMAGES, calibrate, with_accuracy
+from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
+from pipeline.training.feeds import CachedFeed, Feed, Spooled, StreamedFeed, mine
 from pipeline.training.history import checkpoint_uri, plot_history, write_history
-from pipeline.training.loop import Batch, Learner
+from pipeline.training.loop import Learner
 from pipeline.training.plan import TrainPlan
-from pipeline.training.recipes import RECIPES
-from pipeline.training.validation import Answer, answers_from_grid, ranking_of
+from pipeline.training.standing import START, Standing
+from pipeline.training.stream import Mapper
+from pipeline.training.validation import ranking_of
 from pipeline.yolov1.networks import Network
 from pipeline.yolov1.weights import load_network, save_network
 
-Stream = Iterator[Batch]  # this worker's, without end
-_VALIDATION_BATCH = 16
+_EPOCH_OVERHEAD = 1.5  # loading, the loss, the optimiser and validation, over the bare passes
 
 
 def run_worker(
-    plan: TrainPlan, device: torch.device, threads: int, stream: Stream | None, progress: Progress
+    plan: TrainPlan, device: torch.device, threads: int, mapper: Mapper, progress: Progress
 ) -> None:
     """Every worker calls this. The first one also reports and writes."""
-    leads = peers.rank() == 0
-    progress = progress if leads else SILENT
+    progress = progress if peers.rank() == 0 else SILENT
     torch.set_num_threads(threads)
     network, schedule = load_network(plan.start), plan.schedule
-    data = (
-        _Streamed(plan, network, stream)
-        if stream
-        else _Cached(plan, network, device, threads, progress)
-    )
-    torch.set_num_threads(threads)
-    learner = Learner(network, schedule, device, cached=stream is None)
-    standing = restore_checkpoint(checkpoint_uri(plan.dest), learner)
+    learner = Learner(network, schedule, device, cached=plan.caching is not None)
+    validation = Spooled(mine(plan.validation).samples())
+    calibration = None
+    feed: Feed = StreamedFeed(plan, validation, mapper)
+    if plan.caching:
+        calibration = plan.start.card.calibration or _calibration(plan, network)
+        for_trunk = {name: own for name, own in calibration.items() if name.startswith("trunk.")}
+        feed = CachedFeed(plan, validation, for_trunk, learner, threads)
+        calibration = calibration if calibration == for_trunk else None
+
+    standing = Standing(chooses=plan.chooses_epoch)
+    restore_checkpoint(checkpoint_uri(plan.dest), learner, standing)
     if standing.history:
         progress.say(f"Resuming after epoch {len(standing.history)}.")
-
     remaining = range(len(standing.history), schedule.epochs)
-    progress.start("Training", len(remaining) * schedule.steps_per_epoch)
-    next_save = 0.0
-    for epoch in remaining:
+    seconds, one_input = feed.probe()
+    torch.set_num_threads(threads)
+    steps = len(remaining) * schedule.steps_per_epoch
+    seconds += _EPOCH_OVERHEAD * steps * learner.seconds_per_step(one_input)
+    progress.say(f"That should take {_roughly(seconds)}.")
+    feed.prepare(remaining.start, progress)
+
+    torch.set_num_threads(threads)
+    if plan.fine_tunes and not standing.history:
+        standing.start = _scores(feed, learner)["map"]
+        progress.say(f"The starting model: {plan.measure} {100 * standing.start:.1f}")
+    progress.start("Training", steps)
+    _train(plan, learner, feed, standing, progress)
+    progress.say(f"{standing.verdict()} Measuring it in int8 and fp32.")
+    kept = load_network(plan.start).state_dict() if standing.kept_epoch == START else standing.best
+    network.load_state_dict(kept, strict=False)
+    _finish(plan, network, calibration, validation, standing, threads)
+
+
+def _train(
+    plan: TrainPlan, learner: Learner, feed: Feed, standing: Standing, progress: Progress
+) -> None:
+    schedule, next_save = plan.schedule, 0.0
+    while not standing.is_over(schedule.epochs):
+        epoch = len(standing.history)
         losses = learner.train_epoch(
-            epoch, data.batches(epoch), lambda: progress.advance(1, schedule.batch_size)
+            epoch, feed.batches(epoch), lambda: progress.advance(1, schedule.batch_size)
         )
-        with torch.no_grad():
-            standing.record({"losses": losses, **_scores(data.answers(device), network)}, learner)
-        score = 100 * standing.history[-1]["map"]
+        with learner.averaged():
+            standing.record({"losses": losses, **_scores(feed, learner)}, learner)
         progress.say(
-            f"Epoch {epoch + 1}/{schedule.epochs}: loss {sum(losses.values()):.3f}, mAP {score:.1f}"
+            f"Epoch {epoch + 1}/{schedule.epochs}: loss {sum(losses.values()):.3f}, "
+            f"{plan.measure} {100 * standing.history[-1]['map']:.1f}"
         )
-        if leads and (time.monotonic() >= next_save or epoch == remaining[-1]):
+        if peers.rank() == 0 and (
+            time.monotonic() >= next_save or standing.is_over(schedule.epochs)
+        ):
             started = time.monotonic()
             check_held(plan.lease)
             save_checkpoint(checkpoint_uri(plan.dest), learner, standing)
             write_history(plan.dest, standing.history)
             # With short epochs and a large network, saving each time would be most of the work.
             next_save = time.monotonic() + 10 * (time.monotonic() - started)
-    _finish(plan, network, standing, threads, progress)
 
 
 def _finish(
-    plan: TrainPlan, network: Network, standing: Standing, threads: int, progress: Progress
+    plan: TrainPlan,
+    network: Network,
+    calibration: Ranges | None,
+    validation: Spooled,
+    standing: Standing,
+    threads: int,
 ) -> None:
-    progress.say(f"Keeping epoch {standing.best_epoch + 1}. Calibrating int8 and measuring it.")
-    network.load_state_dict(standing.best, strict=False)
-    calibration = calibrate(detector(network), _mine(_calibration_images(plan)).samples())
-    card = replace(plan.start.card, calibration=calibration)
-    card = with_accuracy(card, network, _mine(plan.validation).samples, threads)
+    card = replace(plan.start.card, calibration=calibration or _calibration(plan, network))
+    more = mine(plan.train.first_by_content(INT8_IMAGES - len(plan.validation)))
+    card = with_accuracy(card, network, validation.__iter__, threads, more.samples)
+    if plan.by_agreement:
+        card = replace(card, accuracy={}, agreement=card.accuracy)
     if peers.rank() == 0:
         check_held(plan.lease)
-        plot_history(plan.dest, standing.history, standing.best_epoch)
+        plot_history(plan.dest, standing, plan.measure)
         uri, start = f"{plan.dest}/{MODEL_FILE}", plan.start
         save_network(uri, network, card, start.trained_on(), head_only=start.needs_trunk)
 
 
-def _scores(answers: Iterable[Answer], network: Network) -> dict[str, Any]:
-    ranking = ranking_of(answers, network.classes)
+def _calibration(plan: TrainPlan, network: Network) -> Ranges:
+    images = mine(plan.train.first_by_content(CALIBRATION_IMAGES))
+    return calibrate(detector(network), images.samples())
+
+
+def _scores(feed: Feed, learner: Learner) -> dict[str, Any]:
+    ranking = ranking_of(feed.answers(learner), learner.network.classes)
     ap = average_precision(ranking, "voc07")
     truths = {name: len(own.truth_images) for name, own in ranking.classes.items()}
     return {
@@ -106,77 +132,11 @@ def _scores(answers: Iterable[Answer], network: Network) -> dict[str, Any]:
     }
 
 
-def _mine(dataset: Dataset) -> Dataset:
-    return dataset.share(peers.rank(), peers.count())
-
-
-def _calibration_images(plan: TrainPlan) -> Dataset:
-    by_content = sorted(plan.train.records, key=lambda record: record.hash)
-    return plan.train.only(sorted(by_content[:CALIBRATION_IMAGES]))
-
-
-class _Streamed:
-    def __init__(self, plan: TrainPlan, network: Network, stream: Stream) -> None:
-        self._validation, self._network, self._stream = _mine(plan.validation), network, stream
-        self._steps = plan.schedule.steps_per_epoch
-
-    def batches(self, _epoch: int) -> Iterable[Batch]:
-        return islice(self._stream, self._steps)
-
-    def answers(self, device: torch.device) -> Iterator[Answer]:
-        spec = self._network.spec
-        for samples in chunks(self._validation.samples(), _VALIDATION_BATCH):
-            pixels = [network_input(s.picture, spec.input_size, spec.resize)[0] for s in samples]
-            grid = self._network(as_network_input(torch.from_numpy(np.stack(pixels)).to(device)))
-            yield from answers_from_grid([labelled(s, spec) for s in samples], grid, spec)
-
-
-class _Cached:
-    """On CPUs the trunk runs in int8, as it will in `detect`."""
-
-    def __init__(
-        self,
-        plan: TrainPlan,
-        network: Network,
-        device: torch.device,
-        threads: int,
-        progress: Progress,
-    ) -> None:
-        assert plan.caching
-        self._plan, self._network, self._views = plan, network, plan.caching.views
-        graph, images = feature_extractor(network), _calibration_images(plan)
-        calibration = calibrate(graph, _mine(images).samples()) if device.type == "cpu" else None
-        key = fingerprint(plan.caching.key, device.type, sorted(images.hashes))
-        self._cache = FeatureCache(key, network.spec, RECIPES[plan.schedule.recipe])
-        self._cache.make_room(plan.caching.bytes_needed, plan.caching.limit)
-
-        trunk: Runner = (
-            TorchRunner(feature_extractor(load_network(plan.start)), "fp32", device)
-            if calibration is None
-            else int8_runner(graph, calibration, threads)
-        )
-        train, validation = _mine(plan.train), _mine(plan.validation)
-        progress.start("Computing features", len(train) * self._views + len(validation))
-        everyone = peers.count()
-        self._train, self._validation = (
-            self._cache.fill(
-                part.samples(),
-                views,
-                trunk,
-                threads,
-                partial(progress.advance, views, views * everyone),
-            )
-            for part, views in ((train, self._views), (validation, 1))
-        )
-
-    def batches(self, epoch: int) -> Iterable[Batch]:
-        schedule = self._plan.schedule
-        size = schedule.batch_size // peers.count()
-        return self._cache.batches(
-            self._train, self._views, size, schedule.steps_per_epoch, epoch, schedule.seed
-        )
-
-    def answers(self, device: torch.device) -> Iterator[Answer]:
-        for images in chunks(self._validation, _VALIDATION_BATCH):
-            grid = self._network.head(self._cache.load(images, repeat(0)).to(device).float())
-            yield from answers_from_grid(images, grid, self._network.spec)
+def _roughly(seconds: float) -> str:
+    if seconds < 90:
+        return "a minute or so"
+    return (
+        f"about {seconds / 60:.0f} minutes"
+        if seconds < 6000
+        else f"about {seconds / 3600:.0f} hours"
+    )

@@ -1,34 +1,31 @@
 """`lookonce train`."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from pipeline import storage
 from pipeline.core.errors import UsageError
-from pipeline.core.names import counted
 from pipeline.core.progress import SILENT, Progress
-from pipeline.detectors import Device
+from pipeline.detectors import Device, Model
+from pipeline.detectors.catalogue import ModelLike, open_model, open_yolov1
 from pipeline.inputs.sources import Input, find_input, group_sources
-from pipeline.storage import parquet
-from pipeline.storage.documents import read_document, write_document
 from pipeline.storage.files import PathLike
-from pipeline.storage.lease import STATE_FOLDER, exclusive
+from pipeline.storage.lease import exclusive
 from pipeline.storage.registry import MODEL_FILE
-from pipeline.training.dataset import (
-    Dataset,
-    hold_out,
-    refuse_overlap,
-    refuse_shared_labels,
-    survey,
-)
-from pipeline.training.history import TRAINING_IMAGES, checkpoint_uri
-from pipeline.training.settings import TrainSettings
+from pipeline.training.choices import choose_settings, fixed_settings
+from pipeline.training.dataset import Dataset, divide, refuse_shared_labels, survey
+from pipeline.training.history import checkpoint_uri
+from pipeline.training.lessons import Lessons
+from pipeline.training.sampling import DEFAULT_SAMPLE
+from pipeline.training.settings import HeadName, RecipeName, TrainSettings
+from pipeline.workflows import training_folder
 from pipeline.workflows.places import lasting_folder
+from pipeline.workflows.teach import Showing, Teaching
 from pipeline.yolov1.files import ModelFile, open_model_file
+from pipeline.yolov1.spec import ModelCard
 
-FORMAT_VERSION = 1
 DEFAULT_CACHE_GB = 20.0
 
 
@@ -37,144 +34,174 @@ class TrainResult:
     dest: str
     model: ModelFile
     remarks: Counter[str]
+    #: The `teacher` and the `student`, if there are labelled validation images.
+    comparison: dict[str, Showing] = field(default_factory=dict)
+    page: str | None = None  # of a student's boxes
 
 
 def train(
     input: PathLike,
     dest: PathLike,
     *,
-    val: PathLike | None = None,
     labels: PathLike | None = None,
-    val_labels: PathLike | None = None,
     split: str | None = None,
+    val: PathLike | None = None,
+    val_labels: PathLike | None = None,
     val_split: str | None = None,
-    from_model: PathLike | None = None,
+    find: str | Sequence[str] | None = None,
+    teacher: ModelLike | None = None,
+    classes: str | Sequence[str] | None = None,
+    sample: int = DEFAULT_SAMPLE,
+    from_model: ModelLike | None = None,
+    recipe: RecipeName | None = None,
+    architecture: str | None = None,
+    input_size: int | None = None,
+    stride: int | None = None,
+    head: HeadName | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    unfreeze: int | None = None,
+    views: int | None = None,
+    cache_gb: float = DEFAULT_CACHE_GB,
+    pretrained: bool = True,
+    accept_model_labels: bool = False,
+    name: str | None = None,
+    head_only: bool = False,
+    seed: int = 0,
     device: Device = "auto",
     workers: int | None = None,
-    cache_gb: float = DEFAULT_CACHE_GB,
     verbose: bool = False,
     progress: Progress = SILENT,
-    **options: Any,
 ) -> TrainResult:
-    """Train a model on labelled images, or resume doing so. `options` are `TrainSettings`."""
-    settings, folder = TrainSettings(**options), lasting_folder(dest)
-    parent = open_model_file(from_model) if from_model else None
-    if parent and (settings.architecture or settings.input_size or settings.stride):
-        raise UsageError(
-            "--from keeps that model's architecture, input size and stride. Leave those out."
-        )
+    """Train a YOLOv1 on labelled images or on a teacher's boxes, or resume doing so.
+
+    The keywords are the flags of `lookonce train`. Those left at None are chosen from the data.
+    """
+    given = locals()
+    asked = TrainSettings(**{key: given[key] for key in asdict(TrainSettings())})
+    folder, parent = lasting_folder(dest), _open_parent(from_model, asked)
+    master = _open_teacher(teacher, find, classes, sample)
     inputs = [find_input(input, labels=labels, split=split, skip=folder)]
     if val or val_split:
         inputs.append(
             find_input(val or input, labels=val_labels or labels, split=val_split, skip=folder)
         )
+    identity = asdict(asked) | {"from": parent and parent.id, "teacher": master and master.id}
+    teaching = master and Teaching(
+        teacher=master,
+        dest=folder,
+        sample=sample,
+        seed=seed,
+        every_class=bool(find or classes),
+        device=device,
+        verbose=verbose,
+        progress=progress,
+    )
 
     from pipeline.distributed.cluster import connected
     from pipeline.distributed.datasets import ray_failures_explained
-    from pipeline.distributed.pools import measure_capacity, training_pool
-    from pipeline.distributed.training import train_on_cluster
-    from pipeline.training.plan import plan_training
+    from pipeline.distributed.training import gather_pool, train_on_cluster
 
     remarks: Counter[str] = Counter()
     with exclusive(folder, progress) as lease, connected(verbose), ray_failures_explained(verbose):
-        datasets = [_survey(found, settings, remarks, progress) for found in inputs]
+        training_folder.refuse_other_training(folder, identity)
+        taught = teaching.lessons(inputs) if teaching else [(found, None) for found in inputs]
+        datasets = [_survey(*pair, asked, remarks, progress) for pair in taught]
         refuse_shared_labels(datasets)
-        training, validation = _divide(datasets, everything_else=not (val or split))
-        identity = {
-            **asdict(settings),
-            "from": parent and parent.id,
-            "training images": training.version,
-            "validation images": validation.version,
-        }
-        _claim(folder, identity)
+        training, validation = divide(datasets, everything_else=not (val or split))
+        identity |= {"training images": training.version, "validation images": validation.version}
+        training_folder.refuse_other_training(folder, identity)
+
         if storage.stat(f"{folder}/{MODEL_FILE}"):
             progress.say("This training has already finished.")
         else:
-            pool = training_pool(measure_capacity(), device, workers)
+            from pipeline.training.plan import plan_training
+
+            pool = gather_pool(device, workers, progress)
+            settings = training_folder.settings_begun_with(
+                folder, partial(fixed_settings, asked, training, parent)
+            ) or choose_settings(
+                asked, training, parent, on_gpu=pool.device == "cuda", for_speed=bool(master)
+            )
+            card = _card(name or storage.name_of(folder), master)
+            limit = int(cache_gb * 1e9)
             plan = plan_training(
-                folder,
-                lease,
-                training,
-                validation,
-                settings,
-                parent,
-                pool.size,
-                int(cache_gb * 1e9),
+                folder, lease, training, validation, settings, parent, card, pool.size, limit
             )
-            _list_images(folder, training, validation)
-            fed = (
-                f"{counted(plan.caching.views, 'cached view')} each" if plan.caching else "streamed"
-            )
-            spec = plan.start.spec
-            progress.say(
-                f"Training on {counted(len(training), 'image')} ({fed}), validating on "
-                f"{len(validation):,}: {counted(len(spec.classes), 'class')}, "
-                f"a {spec.grid} by {spec.grid} grid, "
-                f"{counted(plan.schedule.epochs, 'epoch')}, "
-                f"{counted(pool.size, pool.device + ' worker')}."
-            )
+            training_folder.record_training(folder, identity, settings)
+            training_folder.list_images(folder, training, validation)
+            progress.say(plan.describe(pool.size, pool.device))
             train_on_cluster(plan, pool, progress)
         storage.delete([checkpoint_uri(folder)])
-    return TrainResult(folder, open_model_file(folder), remarks)
+        result = TrainResult(folder, open_model_file(folder), remarks)
+        if teaching:
+            comparison, page = teaching.present(open_model(result.model), taught[-1][0], validation)
+            result = replace(result, comparison=comparison, page=page)
+    return result
+
+
+def _open_parent(model: ModelLike | None, asked: TrainSettings) -> ModelFile | None:
+    if not model:
+        return None
+    if asked.architecture or asked.input_size or asked.stride or asked.head:
+        raise UsageError(
+            "--from keeps that model's architecture, input size, stride and head. Leave those out."
+        )
+    return open_yolov1(model, "train --from", "To learn from it, give it as --teacher.")
+
+
+def _open_teacher(
+    teacher: ModelLike | None,
+    find: str | Sequence[str] | None,
+    classes: str | Sequence[str] | None,
+    sample: int,
+) -> Model | None:
+    if sample < 2:
+        raise UsageError(f"--sample is {sample}. It must be at least 2.")
+    if teacher is not None or find is not None:
+        return open_model(teacher, find=find, classes=classes)
+    if classes is not None:
+        raise UsageError(
+            "--classes picks among a teacher's classes. Add --teacher, or leave it out."
+        )
+    return None
+
+
+def _card(name: str, teacher: Model | None) -> ModelCard:
+    if not teacher:
+        return ModelCard(name=name)
+    pairs = (prompt.partition("=") for prompt in teacher.portable().find or ())
+    prompts = {label: description or label for label, _, description in pairs}
+    return ModelCard(name=name, teacher=teacher.id, prompts=prompts)
 
 
 def _survey(
-    found: Input, settings: TrainSettings, remarks: Counter[str], progress: Progress
+    found: Input,
+    lessons: Lessons | None,
+    settings: TrainSettings,
+    remarks: Counter[str],
+    progress: Progress,
 ) -> Dataset:
     from pipeline.distributed.datasets import map_on_cluster
 
     groups, records = list(group_sources(found.sources)), []
     progress.start("Checking images", len(groups))
-    check = partial(survey, labels=found.labels, accept_model_labels=settings.accept_model_labels)
-    for usable, left_out in map_on_cluster(check, list(enumerate(groups))):
+    check = partial(
+        survey,
+        labels=found.labels,
+        accept_model_labels=settings.accept_model_labels,
+        lessons=lessons,
+    )
+    for usable, left_out in map_on_cluster(check, list(enumerate(groups)), progress):
         records += usable
         remarks.update(left_out)
         progress.advance(1, len(usable))
     remarks.update(found.remarks)
-    dataset = Dataset(groups, found.labels, sorted(records, key=lambda record: record.group))
-    if not dataset.classes:
+    dataset = Dataset(groups, found.labels, sorted(records, key=lambda r: r.group), lessons)
+    if not dataset.objects and not lessons:
         raise UsageError(
-            f"No image under {found.root} has a labelled object. Put VOC, COCO or YOLO labels "
-            "with the images, or name them with --labels."
+            f"No image under {found.root} has a usable box. Put VOC, COCO or YOLO labels with the "
+            "images, name them with --labels, or train without labels by --find."
         )
     return dataset
-
-
-def _divide(datasets: list[Dataset], everything_else: bool) -> tuple[Dataset, Dataset]:
-    if len(datasets) == 1:
-        return hold_out(datasets[0])
-    training, validation = datasets
-    if everything_else:  # --val-split alone trains on the rest of the input
-        held = {record.image for record in validation.records}
-        training = training.only(record for record in training.records if record.image not in held)
-    if not training:
-        raise UsageError("--val-split leaves no images to train on. Pick a smaller split.")
-    refuse_overlap(training, validation)
-    return training, validation
-
-
-def _claim(folder: str, identity: dict[str, Any]) -> None:
-    """Resume only the very same training, and never write over another model."""
-    uri = f"{folder}/{STATE_FOLDER}/training.json"
-    has_results = storage.stat(checkpoint_uri(folder)) or storage.stat(f"{folder}/{MODEL_FILE}")
-    if not has_results:
-        write_document(uri, FORMAT_VERSION, identity)
-        return
-    held = read_document(uri, FORMAT_VERSION) if storage.stat(uri) else {}
-    if changed := [
-        name.replace("_", " ") for name, value in identity.items() if held.get(name) != value
-    ]:
-        raise UsageError(
-            f"{folder} holds another training (it differs in: {', '.join(changed)}). "
-            "Give a new folder, or repeat that training's settings to resume it."
-        )
-
-
-def _list_images(folder: str, training: Dataset, validation: Dataset) -> None:
-    records = [*training.records, *validation.records]
-    columns = {
-        "image": [record.image for record in records],
-        "content_hash": [record.hash for record in records],
-        "split": ["train"] * len(training) + ["val"] * len(validation),
-    }
-    parquet.write_table(f"{folder}/images/images.parquet", parquet.build(TRAINING_IMAGES, columns))

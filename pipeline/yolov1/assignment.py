@@ -7,6 +7,11 @@ import numpy as np
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
 
+#: In place of a cell's class: it holds nothing, or it is neither object nor background.
+EMPTY, IGNORED = -1, -2
+#: In place of a box's class: a region of many objects, or what may or may not be one object.
+CROWD, DOUBTFUL = -3, -4
+
 
 def assign_cells(
     objects: Sequence[tuple[Array, Array]], side: int, radius: float = 0
@@ -15,25 +20,33 @@ def assign_cells(
 
     The cell that holds an object's centre learns it. So does every cell whose own centre is
     inside the box and within `radius` cells. Where objects share a cell, one whose centre is there
-    wins, and then the smaller.
+    wins, and then the smaller. Of the cells that are left, those inside a crowd are ignored, and
+    so are those that a doubtful box would have taken.
     """
     boxes = np.zeros((len(objects), side * side, 4), np.float32)
-    classes = np.full((len(objects), side * side), -1)
+    classes = np.full((len(objects), side * side), EMPTY)
     share = np.zeros((len(objects), side * side), np.float32)
-    cells = np.stack(np.divmod(np.arange(side * side), side)[::-1], 1)[:, None]
-    middles = (cells + 0.5) / side
     for image, (true_boxes, labels) in enumerate(objects):
         if not len(labels):
             continue
-        centres = box.to_cxcywh(true_boxes)[:, :2]
-        holds_centre = (cells == np.floor(centres * side).clip(0, side - 1)).all(2)
-        inside = ((middles > true_boxes[:, :2]) & (middles < true_boxes[:, 2:])).all(2)
-        near = (np.abs(middles - centres) * side < radius).all(2)
-        claim = np.where(
-            holds_centre | (inside & near), 2 + holds_centre - box.area(true_boxes) / 2, 0
-        )
+        holds_centre, inside, near = _cells_of(true_boxes, side, radius)
+        wanted = holds_centre | (inside & (near | (labels == CROWD)))
+        classes[image, wanted.any(1)] = IGNORED
+        claim = np.where(wanted & (labels >= 0), 2 + holds_centre - box.area(true_boxes) / 2, 0)
         taken = claim.any(1)
-        winner = claim.argmax(1)[taken]
+        winner = claim[taken].argmax(1)
         boxes[image, taken], classes[image, taken] = true_boxes[winner], labels[winner]
         share[image, taken] = 1 / np.bincount(winner)[winner]
     return boxes, classes, share
+
+
+def _cells_of(boxes: Array, side: int, radius: float) -> list[Array]:
+    """Three masks [S*S, K]: the cell holds the box's centre, is inside it, is near its centre."""
+    centres, steps = box.to_cxcywh(boxes)[:, :2], np.arange(side)[:, None, None]
+    middles = (steps + 0.5) / side
+    by_axis = (
+        steps == np.floor(centres * side).clip(0, side - 1),
+        (middles > boxes[:, :2]) & (middles < boxes[:, 2:]),
+        np.abs(middles - centres) * side < radius,
+    )
+    return [(mask[:, None, :, 1] & mask[:, :, 0]).reshape(side * side, -1) for mask in by_axis]

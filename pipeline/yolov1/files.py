@@ -24,7 +24,7 @@ from pipeline.storage.registry import MODEL_FILE, Registry
 from pipeline.yolov1 import trunk
 from pipeline.yolov1.spec import ModelCard, ModelSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added the pyramid head, and a student's entries on the card
 TRAINED_ON = "trained_on"  # a tensor of content hashes, so that they travel with the weights
 BUNDLED = Path(__file__).parent / "bundled"
 DEFAULT_MODEL = "voc"

@@ -26,7 +26,7 @@ class Cells(NamedTuple):
 
 class Targets(NamedTuple):
     boxes: Tensor  # [N, S*S, 4] the object that each cell learns
-    classes: Tensor  # [N, S*S] its class, or -1 for an empty cell
+    classes: Tensor  # [N, S*S] its class, or `EMPTY`, or `IGNORED`
     share: Tensor  # [N, S*S] 1 / the number of cells that learn the same object
 
     def to(self, device: torch.device) -> "Targets":

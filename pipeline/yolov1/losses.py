@@ -6,12 +6,14 @@ from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
 from pipeline.core import boxes as box
+from pipeline.yolov1.assignment import IGNORED
 from pipeline.yolov1.grid import Cells, Targets, activate, cell_boxes, cell_corners, split
 from pipeline.yolov1.spec import ModelSpec
 
 COORDINATE_WEIGHT = 5.0
 NO_OBJECT_WEIGHT = 0.5
 GIOU_WEIGHT = 2.0
+CELL_WEIGHT = 2.5  # of the only cell that learns an object, against 1 for an empty cell
 _LARGEST_OUTPUT = 1e6  # squared twice, as a box's area is, this still fits float32
 
 
@@ -40,7 +42,7 @@ def tuned_loss(grid: Tensor, targets: Targets, spec: ModelSpec) -> dict[str, Ten
     responsible, iou = _responsible(cells, targets, spec)
     occupied = targets.classes >= 0
     # Large objects get more cells. This keeps them from drowning out the small ones.
-    weight = 2.5 * targets.share[occupied].sqrt()
+    weight = CELL_WEIGHT * targets.share[occupied].sqrt()
     boxes = cell_boxes(cells, spec.grid)[responsible]
     confidence = functional.binary_cross_entropy_with_logits(
         raw.confidence, iou * responsible, reduction="none"
@@ -51,7 +53,7 @@ def tuned_loss(grid: Tensor, targets: Targets, spec: ModelSpec) -> dict[str, Ten
     terms = {
         "box": GIOU_WEIGHT * weight @ generalized_box_iou_loss(boxes, targets.boxes[occupied]),
         "object": weight @ confidence[responsible],
-        "no_object": confidence[~responsible].sum(),
+        "no_object": confidence[~responsible & (targets.classes != IGNORED)[..., None]].sum(),
         "class": weight @ classes,
     }
     return {name: term / len(grid) for name, term in terms.items()}

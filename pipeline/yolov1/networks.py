@@ -1,5 +1,6 @@
 """Every architecture as one plain module: a trunk, then a head that ends in the YOLOv1 grid."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from pipeline.yolov1 import detr
 from pipeline.yolov1.darknet_layers import LEAKY_SLOPE, build_layers
+from pipeline.yolov1.pyramid import PyramidHead, PyramidTrunk
 from pipeline.yolov1.spec import ModelSpec
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -15,6 +17,9 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 class Network(nn.Module):
     """RGB in 0-1, [N, 3, side, side], to the raw grid [N, S, S, 5B+C]. See `grid.decode`."""
+
+    trunk: nn.Sequential
+    head: Any  # a Sequential, but for the pyramid
 
     def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
         """With `pretrained`, a timm trunk is downloaded rather than left random."""
@@ -27,10 +32,7 @@ class Network(nn.Module):
             self.trunk = timm_trunk(architecture["name"], spec.input_size, pretrained)
             self.head = _convolutional_head(architecture["channels"], spec)
         else:
-            normalise, stride = Normalise(IMAGENET_MEAN, IMAGENET_STD), spec.input_size // spec.grid
-            layers = architecture["encoder_layers"]
-            self.trunk = detr.build(normalise, spec.input_size, stride, layers)
-            self.head = _convolutional_head(detr.CHANNELS[stride], spec)
+            self.trunk, self.head = _detr(spec)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.trunk(images))
@@ -100,6 +102,17 @@ def _convolutional_head(channels: int, spec: ModelSpec) -> nn.Sequential:
         layers += [conv, nn.BatchNorm2d(width), nn.LeakyReLU(LEAKY_SLOPE)]
         channels = width
     return nn.Sequential(*layers, nn.Conv2d(channels, spec.depth, 1), ChannelsLast())
+
+
+def _detr(spec: ModelSpec) -> tuple[nn.Sequential, nn.Module]:
+    architecture, stride = spec.architecture, spec.input_size // spec.grid
+    normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
+    trunk = detr.build(normalise, spec.input_size, stride, architecture["encoder_layers"])
+    if "head_blocks" not in architecture:
+        return trunk, _convolutional_head(detr.CHANNELS[stride], spec)
+    width, blocks, dropout = (architecture[key] for key in ("head_width", "head_blocks", "dropout"))
+    stages = OrderedDict(trunk.named_children())
+    return PyramidTrunk(stages), PyramidHead(width, blocks, dropout, spec.depth)
 
 
 def _darknet(spec: ModelSpec) -> tuple[nn.Sequential, nn.Sequential]:

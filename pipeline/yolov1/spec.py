@@ -40,13 +40,17 @@ class ModelCard:
     calibration: dict[str, list[float]] = field(default_factory=dict)
     #: VOC07 mAP in 0-1 on held-out images, by precision.
     accuracy: dict[str, float] = field(default_factory=dict)
+    #: In place of `accuracy`: the same measure against a teacher's boxes.
+    agreement: dict[str, float] = field(default_factory=dict)
     validation_images: int = 0
+    #: How much lower mAP is in int8 than in fp32. Without it, `accuracy` tells.
+    int8_loss: float | None = None
+    teacher: str | None = None  # its id
+    prompts: dict[str, str] = field(default_factory=dict)  # the teacher's, by class
 
     @property
     def int8_is_safe(self) -> bool:
-        measured = {"fp32", "int8"} <= self.accuracy.keys()
-        return (
-            bool(self.calibration)
-            and measured
-            and self.accuracy["fp32"] - self.accuracy["int8"] <= MAX_INT8_LOSS
-        )
+        loss = self.int8_loss
+        if loss is None and {"fp32", "int8"} <= self.accuracy.keys():
+            loss = self.accuracy["fp32"] - self.accuracy["int8"]
+        return bool(self.calibration) and loss is not None and loss <= MAX_INT8_LOSS

@@ -1,0 +1,105 @@
+"""What a student learns from a teacher's scored boxes, decided without any labels."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.core import boxes as box
+from pipeline.core.boxes import Array
+from pipeline.core.classes import ClassNames
+from pipeline.core.errors import ImageError
+from pipeline.core.names import class_key
+from pipeline.core.pictures import open_image
+from pipeline.core.records import Sample, TrueObject, Truth
+from pipeline.results.reading import LabelledImage
+from pipeline.training.examples import DoubtfulObject
+from pipeline.training.sampling import has_labels
+
+LEAST_SCORE = 0.02  # the teacher's boxes are kept down to this
+FOUND_SCORE = 0.1  # a class with no box as good as this was not found
+_DOUBTFUL_SHARE = 0.5
+_SAME_OBJECT_IOU = 0.7
+
+
+class Cut(NamedTuple):
+    """The scores from which a class's boxes are objects, and from which they are not background."""
+
+    sure: float
+    doubtful: float
+
+
+def choose_cuts(images: Sequence[LabelledImage]) -> dict[str, Cut]:
+    """A cut for each class that the teacher found."""
+    scores: dict[str, list[float]] = {}
+    for image in images:
+        for label, score in zip(image.labels, image.scores, strict=True):
+            scores.setdefault(label, []).append(score)
+    found = {label: np.array(own) for label, own in scores.items() if max(own) >= FOUND_SCORE}
+    sure = {label: max(FOUND_SCORE, _valley(own)) for label, own in found.items()}
+    return {label: Cut(score, _DOUBTFUL_SHARE * score) for label, score in sure.items()}
+
+
+def _valley(scores: Array) -> float:
+    """Otsu's threshold: the split that leaves the two sides as far apart as can be."""
+    ranked = np.sort(np.append(scores, LEAST_SCORE))
+    below = np.arange(1, len(ranked))
+    above, sums = len(ranked) - below, ranked.cumsum()[:-1]
+    apart = below * above * ((ranked.sum() - sums) / above - sums / below) ** 2
+    return float(ranked[apart.argmax() : apart.argmax() + 2].mean())
+
+
+def taught_objects(image: LabelledImage, cuts: Mapping[str, Cut]) -> Iterator[TrueObject]:
+    """Best first. A box that has several names is learnt under its best one."""
+    taken: list[Array] = []
+    for n in np.argsort(np.negative(image.scores), kind="stable"):
+        label, score, corners = image.labels[n], image.scores[n], image.boxes[n]
+        if label not in cuts or score < cuts[label].doubtful:
+            continue
+        if (box.iou(box.as_boxes(taken), corners) > _SAME_OBJECT_IOU).any():
+            continue
+        if score >= cuts[label].sure:
+            taken.append(corners)
+            yield TrueObject(label, corners.tolist())
+        else:  # as a difficult object, it counts neither for nor against the student
+            yield DoubtfulObject(label, corners.tolist(), difficult=True)
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """The labels that a student is given, by image."""
+
+    classes: tuple[str, ...]
+    objects: Mapping[str, tuple[TrueObject, ...]]
+    names: ClassNames
+    labelled: frozenset[str]  # the classes that people have labelled, by `class_key`
+
+    @classmethod
+    def of(
+        cls,
+        images: Iterable[LabelledImage],
+        cuts: Mapping[str, Cut],
+        classes: Sequence[str],
+        label_names: Collection[str],
+    ) -> "Lessons":
+        """`label_names` are all the names in people's labels."""
+        names = ClassNames.of(classes).knowing(label_names)
+        labelled = frozenset(class_key(names.name_of(name)) for name in label_names)
+        objects = {image.row["image"]: tuple(taught_objects(image, cuts)) for image in images}
+        return cls(tuple(classes), objects, names, labelled)
+
+    def given_to(self, sample: Sample) -> Sample:
+        """People's labels win. The teacher adds to them only classes that nobody has labelled."""
+        taught = self.objects[sample.image]
+        if not (sample.truth and has_labels(sample)):
+            return replace(sample, truth=Truth(taught))
+        try:
+            truth, _ = sample.truth.fitted(open_image(sample.data)[1])
+        except ImageError:
+            return sample
+        keys = set(map(class_key, self.classes))
+        drawn = [o for o in self.names.rename(truth).objects if class_key(o.class_name) in keys]
+        if truth.objects:  # empty labels say that there is nothing at all
+            drawn += [o for o in taught if class_key(o.class_name) not in self.labelled]
+        return replace(sample, truth=Truth(tuple(drawn)))
