@@ -79,7 +79,7 @@ def test_large_shards_are_taken_from_every_stretch_of_the_input():
 
 def test_each_class_is_cut_between_its_own_noise_and_its_own_objects():
     random = np.random.default_rng(0)
-    ranges = {"shy": (0.15, 0.25, 0.05), "bold": (0.7, 0.9, 0.3), "absent": (0.02, 0.05, 0.05)}
+    ranges = {"shy": (0.25, 0.35, 0.05), "bold": (0.7, 0.9, 0.3), "absent": (0.02, 0.05, 0.05)}
     images = [
         seen(*((name, score, [0, 0, 9, 9]) for score in random.uniform([low, 0.02], [high, noise])))
         for name, (low, high, noise) in ranges.items()
@@ -87,7 +87,7 @@ def test_each_class_is_cut_between_its_own_noise_and_its_own_objects():
     ]
     cuts = choose_cuts(images)
     assert cuts.keys() == {"shy", "bold"}
-    assert 0.05 < cuts["shy"].sure < 0.16 and 0.3 < cuts["bold"].sure < 0.7
+    assert 0.05 < cuts["shy"].sure < 0.25 and 0.3 < cuts["bold"].sure < 0.7
 
 
 CUTS = dict.fromkeys(["cat", "sofa"], Cut(0.4, 0.2))

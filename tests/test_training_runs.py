@@ -30,7 +30,9 @@ def _without_ray(monkeypatch):
 
 
 def images_of(size, objects=2, side=1000):
-    return Dataset([], None, [Record(0, "", "", "", None, {"a": size}, objects, side, False)] * 500)
+    return Dataset(
+        [], None, [Record(0, "", "", "", "", None, {"a": size}, objects, side, False)] * 500
+    )
 
 
 @pytest.mark.parametrize(

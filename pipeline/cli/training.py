@@ -25,11 +25,10 @@ def train(
     ] = None,
     val_split: Annotated[str | None, option("The data set's list to validate on.", "NAME")] = None,
     find: Annotated[
-        str | None,
-        option("Learn these classes with no labels: names, or name=description.", "NAMES"),
-    ] = None,
+        list[str], option("Learn these with no labels: names, or name=description.", "NAMES")
+    ] = [],
     teacher: Annotated[str | None, option("Learn from this model's boxes.", "M")] = None,
-    classes: Annotated[str | None, option("Learn only these of the teacher's.", "NAMES")] = None,
+    classes: Annotated[list[str], option("Learn only these of the teacher's.", "NAMES")] = [],
     sample: Annotated[int, option("How many images the teacher labels, at most.", "N")] = 1000,
     from_model: Annotated[
         str | None, option("Fine-tune this model, keeping its classes.", "M", "--from")

@@ -16,6 +16,7 @@ from pipeline.core import boxes as box
 from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.errors import ImageError, UsageError
 from pipeline.core.names import counted, distinct_classes, printable
+from pipeline.core.provenance import original_hash
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_samples
 from pipeline.inputs.sources import Source
@@ -32,6 +33,7 @@ class Record(NamedTuple):
     group: int
     image: str
     hash: str
+    original: str  # the hash of the file that `export` re-encoded this one from, or its own
     labels_version: str
     label_id: str | None
     sizes: dict[str, float]  # by class: the median side of its objects, as a share of the image's
@@ -53,6 +55,10 @@ class Dataset:
     @property
     def hashes(self) -> set[str]:
         return {record.hash for record in self.records}
+
+    @property
+    def originals(self) -> set[str]:
+        return {record.original for record in self.records}
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -139,7 +145,8 @@ def survey(
             )
             if usable and not found.crowd and not isinstance(found, DoubtfulObject)
         ]
-        identity = number, sample.image, content_hash(sample.data), truth.version, sample.label_id
+        hashes = content_hash(sample.data), original_hash(sample.data)
+        identity = number, sample.image, *hashes, truth.version, sample.label_id
         by_model, side = truth.model_labelled or lessons is not None, max(geometry[:2])
         records.append(Record(*identity, _quantiles(learnt), len(learnt), side, by_model))
     return records, +remarks
@@ -171,13 +178,14 @@ def divide(datasets: Sequence[Dataset], everything_else: bool) -> tuple[Dataset,
 
 def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
     """Split off a tenth by content, so copies stay together and a growing set keeps its split."""
-    held = {h for h in dataset.hashes if int(h, 16) % 10 == 0} or {min(dataset.hashes)}
-    if held == dataset.hashes:
+    hashes = dataset.originals
+    held = {h for h in hashes if int(h, 16) % 10 == 0} or {min(hashes)}
+    if held == hashes:
         held = {min(held)}
-    train = dataset.only(record for record in dataset.records if record.hash not in held)
+    train = dataset.only(record for record in dataset.records if record.original not in held)
     if not train:
         raise UsageError("One image cannot both train and validate. Label more images.")
-    return train, dataset.only(record for record in dataset.records if record.hash in held)
+    return train, dataset.only(record for record in dataset.records if record.original in held)
 
 
 def refuse_shared_labels(datasets: Iterable[Dataset]) -> None:
@@ -188,9 +196,9 @@ def refuse_shared_labels(datasets: Iterable[Dataset]) -> None:
 
 
 def refuse_overlap(train: Dataset, validation: Dataset) -> None:
-    trained = {record.hash: record.image for record in train.records}
-    if shared := [record for record in validation.records if record.hash in trained]:
+    trained = {record.original: record.image for record in train.records}
+    if shared := [record for record in validation.records if record.original in trained]:
         raise UsageError(
             f"Training and validation share {counted(len(shared), 'image')}, such as "
-            f"{trained[shared[0].hash]} and {shared[0].image}. Remove them from one of the two."
+            f"{trained[shared[0].original]} and {shared[0].image}. Remove them from one of the two."
         )

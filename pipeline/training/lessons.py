@@ -18,7 +18,7 @@ from pipeline.training.examples import DoubtfulObject
 from pipeline.training.sampling import has_labels
 
 LEAST_SCORE = 0.02  # the teacher's boxes are kept down to this
-FOUND_SCORE = 0.1  # a class with no box as good as this was not found
+FOUND_SCORE = 0.2  # `detect` shows no box below this by default, and none is learnt
 _DOUBTFUL_SHARE = 0.5
 _SAME_OBJECT_IOU = 0.7
 
@@ -84,7 +84,7 @@ class Lessons:
         label_names: Collection[str],
     ) -> "Lessons":
         """`label_names` are all the names in people's labels."""
-        names = ClassNames.of(classes).knowing(label_names)
+        names = ClassNames.of(classes)
         labelled = frozenset(class_key(names.name_of(name)) for name in label_names)
         objects = {image.row["image"]: tuple(taught_objects(image, cuts)) for image in images}
         return cls(tuple(classes), objects, names, labelled)

@@ -108,7 +108,7 @@ def plan_training(
     card = replace(card, recipe=settings.recipe)
     if parent and not schedule.unfreeze:  # the same trunk, so it should round the same way
         card = replace(card, calibration=parent.card.calibration)
-    trained_on = train.hashes | (parent.trained_on() if parent else set())
+    trained_on = train.hashes | train.originals | (parent.trained_on() if parent else set())
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "start.safetensors")
         save_network(str(path), network, card, trained_on, settings.head_only)

@@ -15,8 +15,8 @@ from pipeline.detectors import Device, Model
 from pipeline.detectors.selection import keep_classes
 from pipeline.inputs.sources import Input, group_sources, no_images
 from pipeline.report.page import write_report
-from pipeline.results.ledger import Ledger
-from pipeline.results.reading import LabelledImage, labelled_images
+from pipeline.results import Output
+from pipeline.results.reading import LabelledImage
 from pipeline.results.runs import Run
 from pipeline.results.tables import RUNS
 from pipeline.storage import parquet
@@ -24,8 +24,7 @@ from pipeline.training.dataset import Dataset
 from pipeline.training.examples import DoubtfulObject
 from pipeline.training.lessons import FOUND_SCORE, LEAST_SCORE, Cut, Lessons, choose_cuts
 from pipeline.training.sampling import Candidate, candidates_in, draw_sample, sources_to_sample
-from pipeline.workflows.detect import UnfinishedError, label, start_run
-from pipeline.workflows.detect_settings import DetectSettings
+from pipeline.workflows.detect import DetectSettings, UnfinishedError, label, start_run
 from pipeline.workflows.training_folder import claim_output
 
 
@@ -110,7 +109,7 @@ class Teaching:
         )
         output = self._detect(self.teacher, found, name, min_score=LEAST_SCORE).output
         write_report(output)
-        return found, list(labelled_images(output, Ledger(output).units.values()))
+        return found, list(Output(output).images())
 
     def _detect(
         self, model: Model, found: Input, name: str, min_score: float = DetectSettings.min_score
@@ -133,7 +132,7 @@ class Teaching:
         self, images: Sequence[LabelledImage], cuts: dict[str, Cut], label_names: set[str]
     ) -> list[str]:
         """The teacher's classes that it found, or that people labelled."""
-        names = ClassNames.of(self.teacher.classes).knowing(label_names)
+        names = ClassNames.of(self.teacher.classes)
         shown = {class_key(name) for name in [*cuts, *map(names.name_of, label_names)]}
         classes = [name for name in self.teacher.classes if class_key(name) in shown]
         missing = [name for name in self.teacher.classes if name not in classes]

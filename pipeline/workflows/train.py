@@ -21,7 +21,7 @@ from pipeline.training.lessons import Lessons
 from pipeline.training.sampling import DEFAULT_SAMPLE
 from pipeline.training.settings import HeadName, RecipeName, TrainSettings
 from pipeline.workflows import training_folder
-from pipeline.workflows.places import lasting_folder
+from pipeline.workflows.places import lasting_folder, require_lasting_input
 from pipeline.workflows.teach import Showing, Teaching
 from pipeline.yolov1.files import ModelFile, open_model_file
 from pipeline.yolov1.spec import ModelCard
@@ -81,6 +81,7 @@ def train(
     given = locals()
     asked = TrainSettings(**{key: given[key] for key in asdict(TrainSettings())})
     folder, parent = lasting_folder(dest), _open_parent(from_model, asked)
+    require_lasting_input(input)
     master = _open_teacher(teacher, find, classes, sample)
     inputs = [find_input(input, labels=labels, split=split, skip=folder)]
     if val or val_split:
