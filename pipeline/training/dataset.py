@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.annotations.account import LabelAccount
 from pipeline.annotations.named import NamedLabels
 from pipeline.annotations.pairing import LabelOwners
 from pipeline.core import boxes as box
@@ -111,12 +112,13 @@ def survey(
     labels: NamedLabels | None,
     accept_model_labels: bool,
     lessons: Lessons | None = None,
-) -> tuple[list[Record], Counter[str]]:
-    """The usable images of one group, and a count of what was left out."""
+) -> tuple[list[Record], Counter[str], LabelAccount]:
+    """The usable images of one group, a count of what was left out, and its label files' fate."""
     number, group = numbered
     records: list[Record] = []
     remarks: Counter[str] = Counter()
-    for sample in read_samples(group, labels):
+    account = LabelAccount()
+    for sample in read_samples(group, labels, account):
         if lessons:
             if sample.image not in lessons.objects:
                 continue
@@ -149,7 +151,7 @@ def survey(
         identity = number, sample.image, *hashes, truth.version, sample.label_id
         by_model, side = truth.model_labelled or lessons is not None, max(geometry[:2])
         records.append(Record(*identity, _quantiles(learnt), len(learnt), side, by_model))
-    return records, +remarks
+    return records, +remarks, account
 
 
 def _quantiles(pairs: Iterable[tuple[str, float]], quantile: float = 0.5) -> dict[str, float]:

@@ -81,8 +81,9 @@ def train(
     given = locals()
     asked = TrainSettings(**{key: given[key] for key in asdict(TrainSettings())})
     folder, parent = lasting_folder(dest), _open_parent(from_model, asked)
-    require_lasting_input(input)
     master = _open_teacher(teacher, find, classes, sample)
+    if master:
+        require_lasting_input(input)
     inputs = [find_input(input, labels=labels, split=split, skip=folder)]
     if val or val_split:
         inputs.append(
@@ -194,15 +195,19 @@ def _survey(
         accept_model_labels=settings.accept_model_labels,
         lessons=lessons,
     )
-    for usable, left_out in map_on_cluster(check, list(enumerate(groups)), progress):
+    for usable, left_out, account in map_on_cluster(check, list(enumerate(groups)), progress):
         records += usable
         remarks.update(left_out)
+        found.account.add(account)
         progress.advance(1, len(usable))
     remarks.update(found.remarks)
     dataset = Dataset(groups, found.labels, sorted(records, key=lambda r: r.group), lessons)
+    notes = " ".join(found.describe_labels())
     if not dataset.objects and not lessons:
         raise UsageError(
             f"No image under {found.root} has a usable box. Put VOC, COCO or YOLO labels with the "
-            "images, name them with --labels, or train without labels by --find."
+            f"images, name them with --labels, or train without labels by --find. {notes}".strip()
         )
+    if notes:
+        progress.say(notes)
     return dataset

@@ -15,7 +15,7 @@ SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
 
 def surveyed(folder):
     groups = list(group_sources(find_input(folder).sources))
-    records, remarks = survey((0, groups[0]), None, False)
+    records, remarks, _ = survey((0, groups[0]), None, False)
     return Dataset(groups, None, records), remarks
 
 
