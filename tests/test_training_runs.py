@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import pipeline
+from pipeline.core.digest import content_hash
 from pipeline.core.errors import UsageError
 from pipeline.training import dataset as datasets
 from pipeline.training.choices import choose_settings
@@ -20,7 +22,7 @@ from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import encode
 from tests.support.models import colour_network
 from tests.support.results import table
-from tests.support.scenes import labelled_files, put, scene, shard, voc_xml
+from tests.support.scenes import encoded, labelled_files, put, scene, shard, voc_xml
 from tests.support.training import SMALL, Listener, surveyed, train_in_process
 
 
@@ -81,6 +83,27 @@ def test_a_streamed_run_reads_its_shard_once_an_epoch(tmp_path, monkeypatch):
     pipeline.train(tmp_path / "in", tmp_path / "out", epochs=9, **SMALL)
     # Besides: once to check the images, once for validation, and three times for int8.
     assert len(reads) == 9 + 5
+
+
+def test_tiles_keep_the_part_of_each_object_that_they_show(tmp_path):
+    picture = Image.new("RGB", (160, 96))
+    picture.paste("white", (50, 20, 120, 40))
+    files = {"a.png": encoded(picture), "a.xml": voc_xml([("red", [50, 20, 120, 40])])}
+    images = surveyed(put(tmp_path, files), tile=64)[0].with_tiles(64)
+    samples = list(images.samples())
+    assert len(samples) == 1 + 6
+    assert [content_hash(s.data) for s in samples] == [r.hash for r in images.records]
+    for sample in samples:
+        white = Image.fromarray(sample.picture.pixels()[..., 0] > 128).getbbox()
+        assert sample.truth.boxes.tolist() == ([list(white)] if white else [])
+
+
+def test_a_model_remembers_its_tiles(tmp_path):
+    images = put(tmp_path / "in", labelled_files(range(6)))
+    trained = pipeline.train(images, tmp_path / "out", tile=64, epochs=1, **SMALL).model
+    assert (
+        trained.card.tile == 64 and len(trained.trained_on()) == 6 - trained.card.validation_images
+    )
 
 
 def test_boxes_that_cannot_be_learnt_do_not_make_a_model(tmp_path):

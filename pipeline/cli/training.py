@@ -48,6 +48,9 @@ def train(
     head: Annotated[
         Literal["plain", "pyramid"] | None, option("By default, pyramid at --stride 16.")
     ] = None,
+    tile: Annotated[
+        int | None, option("Learn from tiles of this size. The model remembers it.", "PIXELS")
+    ] = None,
     epochs: Annotated[int | None, option("By default, more for fewer images.", "N")] = None,
     batch_size: Annotated[int | None, option("Over all workers.", "N")] = None,
     learning_rate: Annotated[float | None, option("The schedule's peak.", "RATE")] = None,

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from pipeline.core.pictures import network_input
 from pipeline.core.records import Sample
+from pipeline.detectors import Detector
 from pipeline.detectors.cpu import CpuDetector, Runner
 from pipeline.detectors.engine import OpenVinoRunner
 from pipeline.detectors.graph import Graph, TorchRunner, detector
 from pipeline.detectors.processing import processing_of
 from pipeline.detectors.quantise import Ranges, calibration_of, observe, quantise
+from pipeline.detectors.tiling import TiledDetector
 from pipeline.metrics.ap import mean_ap
 from pipeline.training import peers
 from pipeline.training.validation import answers_from_detector, ranking_of
@@ -50,7 +52,9 @@ def with_accuracy(
         "fp32": lambda: TorchRunner(detector(network), "fp32", next(network.parameters()).device),
     }
     for precision, runner in runners.items():
-        engine = CpuDetector(processing_of(spec), runner(), threads)
+        engine: Detector = CpuDetector(processing_of(spec), runner(), threads)
+        if card.tile:
+            engine = TiledDetector(engine, card.tile, views_at_once=16 * threads)
         answers = list(answers_from_detector(validation(), engine, spec))
         ranking = ranking_of(answers, spec.classes)
         accuracy[precision], images = mean_ap(ranking), ranking.images

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import compress, groupby
 from statistics import median
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from pipeline.core import boxes as box
 from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.errors import ImageError, UsageError
 from pipeline.core.names import counted, distinct_classes, printable
+from pipeline.core.pictures import open_image
 from pipeline.core.provenance import original_hash
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_samples
@@ -24,6 +25,7 @@ from pipeline.inputs.sources import Source
 from pipeline.training.examples import DoubtfulObject, has_area
 from pipeline.training.lessons import Lessons
 from pipeline.training.sampling import is_loose
+from pipeline.training.tiles import tiles_of
 
 Group = tuple[Source, ...]
 
@@ -41,6 +43,8 @@ class Record(NamedTuple):
     objects: int  # that can be learnt
     side: int  # the longer one, in pixels
     model_labelled: bool
+    tiles: tuple["Record", ...] = ()
+    part: int = 0  # which tile this is, from 1, or 0 for the whole picture
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Dataset:
     labels: NamedLabels | None
     records: Sequence[Record]  # in reading order
     lessons: Lessons | None = None  # a teacher's, in place of the labels
+    tile: int = 0  # the side of the tiles among the records, if there are any
 
     def __len__(self) -> int:
         return len(self.records)
@@ -86,6 +91,16 @@ class Dataset:
     def only(self, records: Iterable[Record]) -> "Dataset":
         return replace(self, records=list(records))
 
+    def with_tiles(self, tile: int) -> "Dataset":
+        """Each picture followed by its tiles, which `survey` must have been asked for."""
+        parts = [
+            part for whole in self.records for part in (whole._replace(tiles=()), *whole.tiles)
+        ]
+        return replace(self, records=parts, tile=tile)
+
+    def without_tiles(self) -> "Dataset":
+        return self.only(record for record in self.records if not record.part)
+
     def first_by_content(self, count: int) -> "Dataset":
         """A fixed, evenly mixed sample."""
         chosen = heapq.nsmallest(count, self.records, key=lambda record: record.hash)
@@ -98,13 +113,17 @@ class Dataset:
 
     def samples(self) -> Iterator[Sample]:
         for group, records in groupby(self.records, key=lambda record: record.group):
-            images = {record.image for record in records}
+            images = defaultdict(set)
+            for record in records:
+                images[record.image].add(record.part)
             sources = [
                 s for s in self.groups[group] if not is_loose(s) or printable(s.name) in images
             ]
             for sample in read_samples(sources, self.labels):
-                if sample.image in images:
-                    yield self.lessons.given_to(sample) if self.lessons else sample
+                if parts := images.get(sample.image):
+                    sample = self.lessons.given_to(sample) if self.lessons else sample
+                    yield from [sample] if 0 in parts else ()
+                    yield from tiles_of(sample, self.tile, parts) if any(parts) else ()
 
 
 def survey(
@@ -112,6 +131,7 @@ def survey(
     labels: NamedLabels | None,
     accept_model_labels: bool,
     lessons: Lessons | None = None,
+    tile: int = 0,
 ) -> tuple[list[Record], Counter[str], LabelAccount]:
     """The usable images of one group, a count of what was left out, and its label files' fate."""
     number, group = numbered
@@ -139,19 +159,37 @@ def survey(
         truth, adjustments = sample.truth.fitted(geometry)
         remarks.update(adjustments)
         remarks["a box without area was left out"] += int((~has_area(truth.boxes)).sum())
-        sides = (box.area(truth.boxes) / (geometry.width * geometry.height)) ** 0.5
-        learnt = [
-            (found.class_name, side)
-            for found, side, usable in zip(
-                truth.objects, sides.tolist(), has_area(truth.boxes), strict=True
-            )
-            if usable and not found.crowd and not isinstance(found, DoubtfulObject)
-        ]
-        hashes = content_hash(sample.data), original_hash(sample.data)
-        identity = number, sample.image, *hashes, truth.version, sample.label_id
-        by_model, side = truth.model_labelled or lessons is not None, max(geometry[:2])
-        records.append(Record(*identity, _quantiles(learnt), len(learnt), side, by_model))
+        whole = _record(number, sample, original_hash(sample.data), taught=lessons is not None)
+        tiles = (
+            _record(number, piece, whole.original, whole.model_labelled)._replace(part=part)
+            for part, piece in enumerate(tiles_of(sample, tile) if tile else (), 1)
+        )
+        records.append(whole._replace(tiles=tuple(tiles)))
     return records, +remarks, account
+
+
+def _record(group: int, sample: Sample, original: str, taught: bool) -> Record:
+    assert sample.truth is not None
+    _, geometry = open_image(sample.data)
+    truth, _ = sample.truth.fitted(geometry)
+    sides = (box.area(truth.boxes) / (geometry.width * geometry.height)) ** 0.5
+    learnt = [
+        (found.class_name, side)
+        for found, side in compress(zip(truth.objects, sides, strict=True), has_area(truth.boxes))
+        if not found.crowd and not isinstance(found, DoubtfulObject)
+    ]
+    return Record(
+        group=group,
+        image=sample.image,
+        hash=content_hash(sample.data),
+        original=original,
+        labels_version=truth.version,
+        label_id=sample.label_id,
+        sizes=_quantiles(learnt),
+        objects=len(learnt),
+        side=max(geometry.width, geometry.height),
+        model_labelled=truth.model_labelled or taught,
+    )
 
 
 def _quantiles(pairs: Iterable[tuple[str, float]], quantile: float = 0.5) -> dict[str, float]:

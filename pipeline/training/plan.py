@@ -68,8 +68,8 @@ class TrainPlan:
             else "a frozen trunk"
         )
         return (
-            f"Training on {counted(len(images), 'image')} ({fed}), validating on "
-            f"{len(self.validation):,}: {counted(len(spec.classes), 'class')}, "
+            f"Training on {counted(len(images), 'tile' if images.tile else 'image')} ({fed}), "
+            f"validating on {len(self.validation):,}: {counted(len(spec.classes), 'class')}, "
             f"{images.objects / len(images):.1f} objects an image, "
             f"the smallest class {images.object_size():.0%} of its side.\n"
             f"Using an input of {spec.input_size} pixels, a {spec.grid} by {spec.grid} grid, "
@@ -105,10 +105,12 @@ def plan_training(
         unshown = (n for n, name in enumerate(network.classes) if class_key(name) not in shown)
         schedule = replace(schedule, gentle=True, unshown=tuple(unshown))
 
-    card = replace(card, recipe=settings.recipe)
+    card = replace(card, recipe=settings.recipe, tile=train.tile or None)
     if parent and not schedule.unfreeze:  # the same trunk, so it should round the same way
         card = replace(card, calibration=parent.card.calibration)
-    trained_on = train.hashes | train.originals | (parent.trained_on() if parent else set())
+    trained_on = (
+        train.without_tiles().hashes | train.originals | (parent.trained_on() if parent else set())
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "start.safetensors")
         save_network(str(path), network, card, trained_on, settings.head_only)

@@ -19,6 +19,7 @@ class TrainSettings:
     input_size: int | None = None
     stride: int | None = None
     head: HeadName | None = None
+    tile: int | None = None
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -45,6 +46,8 @@ class TrainSettings:
             raise UsageError(f"--stride is {self.stride}. Use 32, or 16 for small objects.")
         if self.stride and self.architecture not in (None, "detr"):
             raise UsageError(f"{self.architecture} has only one grid. Leave --stride out.")
+        if self.tile and self.tile < 64:
+            raise UsageError(f"--tile is {self.tile}. Give a tile's side in pixels, at least 64.")
         if self.head not in (None, "plain", "pyramid"):
             raise UsageError(f"--head is {self.head!r}. Use plain or pyramid.")
         if self.head == "pyramid" and (

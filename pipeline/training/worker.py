@@ -105,8 +105,9 @@ def _finish(
     threads: int,
 ) -> None:
     card = replace(plan.start.card, calibration=calibration or _calibration(plan, network))
-    more = mine(plan.train.first_by_content(INT8_IMAGES - len(plan.validation)))
-    card = with_accuracy(card, network, validation.__iter__, threads, more.samples)
+    more = plan.train.first_by_content(INT8_IMAGES - len(plan.validation)).without_tiles()
+    held_out = mine(plan.validation.without_tiles()).samples if card.tile else validation.__iter__
+    card = with_accuracy(card, network, held_out, threads, mine(more).samples)
     if plan.by_agreement:
         card = replace(card, accuracy={}, agreement=card.accuracy)
     if peers.rank() == 0:

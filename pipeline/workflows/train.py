@@ -58,6 +58,7 @@ def train(
     input_size: int | None = None,
     stride: int | None = None,
     head: HeadName | None = None,
+    tile: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -81,7 +82,8 @@ def train(
     given = locals()
     asked = TrainSettings(**{key: given[key] for key in asdict(TrainSettings())})
     folder, parent = lasting_folder(dest), _open_parent(from_model, asked)
-    master = _open_teacher(teacher, find, classes, sample)
+    master = _open_teacher(teacher, find, classes, tile, sample)
+    tile = (tile if tile is not None else parent and parent.card.tile) or 0
     if master:
         require_lasting_input(input)
     inputs = [find_input(input, labels=labels, split=split, skip=folder)]
@@ -109,7 +111,7 @@ def train(
     with exclusive(folder, progress) as lease, connected(verbose), ray_failures_explained(verbose):
         training_folder.refuse_other_training(folder, identity)
         taught = teaching.lessons(inputs) if teaching else [(found, None) for found in inputs]
-        datasets = [_survey(*pair, asked, remarks, progress) for pair in taught]
+        datasets = [_survey(*pair, asked, tile, remarks, progress) for pair in taught]
         refuse_shared_labels(datasets)
         training, validation = divide(datasets, everything_else=not (val or split))
         identity |= {"training images": training.version, "validation images": validation.version}
@@ -120,6 +122,8 @@ def train(
         else:
             from pipeline.training.plan import plan_training
 
+            training_folder.list_images(folder, training, validation)
+            training, validation = training.with_tiles(tile), validation.with_tiles(tile)
             pool = gather_pool(device, workers, progress)
             settings = training_folder.settings_begun_with(
                 folder, partial(fixed_settings, asked, training, parent)
@@ -132,7 +136,6 @@ def train(
                 folder, lease, training, validation, settings, parent, card, pool.size, limit
             )
             training_folder.record_training(folder, identity, settings)
-            training_folder.list_images(folder, training, validation)
             progress.say(plan.describe(pool.size, pool.device))
             train_on_cluster(plan, pool, progress)
         storage.delete([checkpoint_uri(folder)])
@@ -157,12 +160,13 @@ def _open_teacher(
     teacher: ModelLike | None,
     find: str | Sequence[str] | None,
     classes: str | Sequence[str] | None,
+    tile: int | None,
     sample: int,
 ) -> Model | None:
     if sample < 2:
         raise UsageError(f"--sample is {sample}. It must be at least 2.")
     if teacher is not None or find is not None:
-        return open_model(teacher, find=find, classes=classes)
+        return open_model(teacher, find=find, classes=classes, tile=tile)
     if classes is not None:
         raise UsageError(
             "--classes picks among a teacher's classes. Add --teacher, or leave it out."
@@ -182,6 +186,7 @@ def _survey(
     found: Input,
     lessons: Lessons | None,
     settings: TrainSettings,
+    tile: int,
     remarks: Counter[str],
     progress: Progress,
 ) -> Dataset:
@@ -194,6 +199,7 @@ def _survey(
         labels=found.labels,
         accept_model_labels=settings.accept_model_labels,
         lessons=lessons,
+        tile=tile,
     )
     for usable, left_out, account in map_on_cluster(check, list(enumerate(groups)), progress):
         records += usable

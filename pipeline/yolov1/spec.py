@@ -45,6 +45,7 @@ class ModelCard:
     validation_images: int = 0
     #: How much lower mAP is in int8 than in fp32. Without it, `accuracy` tells.
     int8_loss: float | None = None
+    tile: int | None = None  # the side of the tiles that it learnt from, and so runs on
     teacher: str | None = None  # its id
     prompts: dict[str, str] = field(default_factory=dict)  # the teacher's, by class
 

@@ -13,9 +13,9 @@ from pipeline.training.worker import run_worker
 SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
 
 
-def surveyed(folder):
+def surveyed(folder, tile=0):
     groups = list(group_sources(find_input(folder).sources))
-    records, remarks, _ = survey((0, groups[0]), None, False)
+    records, remarks, _ = survey((0, groups[0]), None, False, tile=tile)
     return Dataset(groups, None, records), remarks
 
 
