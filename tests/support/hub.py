@@ -1,12 +1,16 @@
 """Tiny transformers models, saved as folders. Each takes `--model FOLDER`."""
 
 import json
+import pkgutil
 import string
 
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 
+from pipeline.core.helper import Helper
+from pipeline.core.pictures import DecodedPicture
 from pipeline.detectors.hub import open_hub_model
 from pipeline.detectors.hub.owl_torch import save_queries
 from pipeline.detectors.hub.prompts import phrases
@@ -159,3 +163,52 @@ def edit_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return folder
+
+
+def save_seeded_detr(folder, seed=0):
+    """With a timm backbone, and padded to one size under a mask, as fine-tuned ones often are."""
+    config = transformers.DetrConfig(
+        backbone="test_resnet",
+        **dict.fromkeys(["d_model", "encoder_ffn_dim", "decoder_ffn_dim"], 32),
+        encoder_layers=1,
+        decoder_layers=1,
+        num_queries=10,
+        id2label={0: "N/A", 1: "red", 2: "N/A", 3: "green", 4: "Red"},
+    )
+    processor = transformers.DetrImageProcessor(
+        size={"max_height": 128, "max_width": 128}, pad_size={"height": 128, "width": 128}
+    )
+    return _save(folder, _seeded("Detr", config, seed), processor)
+
+
+def help_in_process(monkeypatch):
+    """Spare each helper process its import of transformers."""
+    monkeypatch.setattr(Helper, "__enter__", lambda self: self)
+    monkeypatch.setattr(Helper, "__exit__", lambda *_: None)
+    monkeypatch.setattr(Helper, "call", lambda _, name, *given: pkgutil.resolve_name(name)(*given))
+
+
+def textures(*sizes):
+    """Smooth, seeded pictures."""
+    noise = np.random.default_rng(0).integers(0, 256, (len(sizes), 6, 6, 3), np.uint8)
+    return [Image.fromarray(own).resize(size) for own, size in zip(noise, sizes, strict=True)]
+
+
+def assert_among(found, boxes, scores, classes, pixels=0.5, score=0.005):
+    """Each of our `Detections` is one of these boxes, with its class and nearly its score."""
+    assert len(found.scores)
+    moved = np.abs(found.boxes[:, None] - np.asarray(boxes)).max(2) / pixels
+    changed = np.abs(found.scores[:, None] - np.asarray(scores)) / score
+    same_class = found.classes[:, None] == np.asarray(classes)
+    tolerances = np.where(same_class, np.maximum(moved, changed), np.inf).min(1)
+    assert tolerances.max() <= 1, tolerances
+
+
+def assert_same(found, other, **tolerance):
+    assert_among(found, other.boxes, other.scores, other.classes, **tolerance)
+    assert_among(other, found.boxes, found.scores, found.classes, **tolerance)
+
+
+def detections(detector, images, floor=0.001):
+    results = detector.predict([DecodedPicture(image) for image in images], floor)
+    return [result.detections for result in results]

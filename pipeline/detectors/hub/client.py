@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.core.errors import LookonceError, UsageError
+from pipeline.storage.cache import hub_cache
 
 PREFIX = "hf:"
 _NAME = re.compile(r"hf:/*(?P<repository>[\w.-]+/[\w.-]+)/?(?:@(?P<revision>[\w./-]+))?", re.I)
@@ -26,13 +27,21 @@ class Repository:
             raise UsageError(f"{model} is not of the form hf:OWNER/NAME or hf:OWNER/NAME@REVISION.")
         return cls(parts["repository"], parts["revision"])
 
-    def cached(self, file: str) -> Path | None:
-        """The file, if this machine has it already. The hub is not asked."""
+    @property
+    def names_a_branch(self) -> bool:
+        """Or a tag: either way, only the hub knows which commit that is now."""
+        return not re.fullmatch("([0-9a-f]{40})?", self.revision or "")
+
+    def cached(self, file: str) -> list[Path]:
+        """Copies in our download folder and then in the client's own. The hub is not asked."""
         from huggingface_hub import try_to_load_from_cache
 
         with self._asking():
-            path = try_to_load_from_cache(self.name, file, revision=self.revision)
-        return Path(path) if isinstance(path, str) else None
+            paths = [
+                try_to_load_from_cache(self.name, file, cache_dir=folder, revision=self.revision)
+                for folder in (hub_cache(), None)
+            ]
+        return [Path(path) for path in paths if isinstance(path, str)]
 
     def download(self, file: str) -> Path | None:
         """The file in the hub's cache, in a folder named for its commit. None if there is none."""
@@ -40,9 +49,12 @@ class Repository:
 
         with self._asking():
             try:
-                return Path(hf_hub_download(self.name, file, revision=self.revision))
+                path = hf_hub_download(
+                    self.name, file, revision=self.revision, cache_dir=hub_cache()
+                )
             except errors.RemoteEntryNotFoundError:
                 return None
+        return Path(path)
 
     def describe(self, file: str) -> tuple[str, int] | None:
         """A file's ETag and size, without its bytes. A large file's ETag is its SHA-256."""

@@ -39,14 +39,9 @@ class FixedClassModel(SnapshotModel):
         return choose_precision(device, precision, int8_is_safe=False, no_int8=no_int8)
 
     def open(self, device: Device, precision: Precision, threads: int) -> Detector:
-        from pipeline.detectors.hub.fixed_torch import GROUP_SIZE, TransformersDetector
+        from pipeline.detectors.hub.fixed_detector import open_detector
 
-        if device == "cpu":
-            return TransformersDetector(self, "cpu", precision, threads, group_size=1)
-
-        from pipeline.detectors.cuda import cuda_device
-
-        return TransformersDetector(self, cuda_device(), precision, threads, GROUP_SIZE)
+        return open_detector(self, device, precision, threads)
 
     @property
     def _names(self) -> dict[int, str]:

@@ -35,6 +35,7 @@ def load_network(snapshot: Snapshot, auto_class: str) -> Any:
 def load(snapshot: Snapshot, auto_class: str, **arguments: object) -> Any:
     with _offline_and_quiet(), _as_saved(snapshot) as folder:
         import transformers
+        from huggingface_hub import errors
 
         try:
             return getattr(transformers, auto_class).from_pretrained(
@@ -46,8 +47,8 @@ def load(snapshot: Snapshot, auto_class: str, **arguments: object) -> Any:
             reason = str(error).strip().partition("\n")[0].replace(folder, str(snapshot))
             if "custom code" in reason:
                 reason = "it needs its own Python code, which lookonce never runs."
-            elif "offline" in reason.lower():
-                reason = "it names a backbone to download. Load it there, and save it again."
+            elif isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+                reason = "it names a backbone to download. Describe that in its backbone_config."
             raise UsageError(
                 f"transformers {transformers.__version__} cannot load {snapshot}: {reason}"
             ) from error

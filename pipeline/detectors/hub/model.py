@@ -25,7 +25,14 @@ class SnapshotModel:
         return frozenset()
 
     def pin(self, progress: Progress = SILENT) -> Sequence[str]:
-        return self.snapshot.pin(progress)
+        is_first_use = not all(path.exists() for path in self.snapshot.pinned().values())
+        names = self.snapshot.pin(progress)
+        if is_first_use:
+            progress.say(
+                f"Each machine that runs {self.snapshot} on CPUs first compiles it, "
+                "which takes up to a minute. Later runs reuse that."
+            )
+        return names
 
     def portable(self) -> Portable:
         self.snapshot.pin(SILENT)

@@ -65,8 +65,7 @@ class OwlModel(SnapshotModel):
 
     def pin(self, progress: Progress = SILENT) -> Sequence[str]:
         """The names are embedded here, so every worker compares with the very same numbers."""
-        is_first_use = not all(path.exists() for path in self.snapshot.pinned().values())
-        names = self.snapshot.pin(progress)
+        names = super().pin(progress)
 
         def embed(path: Path) -> None:
             progress.say(f"Embedding {counted(len(self.prompts), 'name')} to find.")
@@ -74,13 +73,7 @@ class OwlModel(SnapshotModel):
                 function = "pipeline.detectors.hub.owl_torch:save_queries"
                 helper.call(function, self.snapshot, self._phrases, path)
 
-        queries = cached("models", self.queries_file.name, embed)
-        if is_first_use:
-            progress.say(
-                "Each machine that labels on CPUs first compiles the model, which takes some "
-                "seconds. Later runs reuse it, whatever the names."
-            )
-        return [*names, queries.name]
+        return [*names, cached("models", self.queries_file.name, embed).name]
 
     @property
     def queries_file(self) -> Path:

@@ -11,8 +11,10 @@ _EXAMPLE = '--find "raccoon, van=a white delivery van"'
 _TEMPLATES = ("{}", "a {}", "a photo of a {}", "a photo of the {}", "an image of a {}")
 #: VOC runs these words together, and the text model would not know them so.
 _SPELT_OUT = {"diningtable": "dining table", "pottedplant": "potted plant", "tvmonitor": "tv"}
-#: Up to a comma, semicolon or line break that is not inside a name or description in quotes.
+#: Up to a comma, semicolon or line break that is not inside quotes.
 _ENTRY = re.compile(r"""(?:(?<!\w)(?:"[^"]*"|'[^']*'(?!\w))|[^,;\n\r])+""")
+#: Windows' command prompt passes single quotes on.
+_QUOTED_WHOLE = re.compile(r"""^\s*(["'])((?:(?!\1).)*)\1\s*$""")
 _TYPOGRAPHIC = str.maketrans("\u201c\u201d\u2018\u2019\uff0c\uff1b\uff1d\ufeff", "\"\"'',;= ")
 
 
@@ -27,14 +29,16 @@ def parse_prompts(find: str | Sequence[str]) -> dict[str, str]:
             raise UsageError(f"{item!r} is not a name to find. Write names as in {_EXAMPLE}.")
         text = unicodedata.normalize("NFC", item).translate(_TYPOGRAPHIC)
         is_one_pair = not isinstance(find, str) and re.fullmatch("[^,;=]+=[^=]+", text)
-        entries += [text] if is_one_pair else _ENTRY.findall(_unquoted(text))
+        entries += [text] if is_one_pair else _ENTRY.findall(_QUOTED_WHOLE.sub(r"\2", text))
 
     prompts: dict[str, tuple[str, str]] = {}
-    for entry in filter(None, map(_unquoted, entries)):
-        name, equals, description = (" ".join(_unquoted(p).split()) for p in entry.partition("="))
+    for entry in filter(None, map(_trimmed, entries)):
+        name, equals, description = map(_trimmed, entry.partition("="))
         if not name or (equals and not description):
             missing = "description" if name else "name"
             raise UsageError(f"--find has no {missing} in {entry!r}. Write it as in {_EXAMPLE}.")
+        if "=" in description or re.search("[,;]", name):
+            raise UsageError(f"--find cannot tell the names in {entry!r} apart. Write {_EXAMPLE}.")
         prompt = name, description or name
         first = prompts.setdefault(class_key(name), prompt)
         if phrases(first[1]) != phrases(prompt[1]):
@@ -49,14 +53,7 @@ def parse_prompts(find: str | Sequence[str]) -> dict[str, str]:
 
 def as_entries(prompts: dict[str, str]) -> tuple[str, ...]:
     """A list from which `parse_prompts` gives `prompts` again."""
-
-    def quoted(text: str) -> str:
-        return f'"{text}"' if re.search("[,;=]", text) else text
-
-    return tuple(
-        quoted(name) if name == description else f"{quoted(name)}={quoted(description)}"
-        for name, description in prompts.items()
-    )
+    return tuple(name if name == text else f"{name}={text}" for name, text in prompts.items())
 
 
 def phrases(description: str) -> list[str]:
@@ -66,6 +63,5 @@ def phrases(description: str) -> list[str]:
     return [template.format(_SPELT_OUT.get(words, words)) for template in _TEMPLATES]
 
 
-def _unquoted(text: str) -> str:
-    quoted = re.fullmatch(r""""([^"]*)"|'([^']*)'""", text.strip())
-    return (quoted[1] or quoted[2] or "" if quoted else text).strip()
+def _trimmed(text: str) -> str:
+    return " ".join(text.split()).strip("\"' ")

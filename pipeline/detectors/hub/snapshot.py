@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
@@ -54,29 +57,36 @@ class Snapshot:
         return {name: pinned_path(f.sha256, Path(name).suffix) for name, f in self.files.items()}
 
     def pin(self, progress: Progress) -> list[str]:
-        for name, path in self.pinned().items():
-            if path.exists():
-                continue
-            file, source = self.files[name], self.folder / name
+        for name, file in self.files.items():
+            source = self.folder / name
             if self.repository and not source.exists():
                 progress.say(
                     f"Downloading {name} of {self.repository.name} ({file.size / 1e6:,.0f} MB) "
                     "from Hugging Face. Later runs reuse it."
                 )
                 self.repository.download(name)
-            pin_file(source, file.sha256, path.suffix)
+            pin_file(source, file.sha256, source.suffix)
         return [path.name for path in self.pinned().values()]
 
 
 def open_snapshot(model: str | Path) -> Snapshot:
     """A saved folder, or a hub model. The hub is asked only for what its cache here lacks."""
     if isinstance(model, Path):
-        folder = model.absolute()
-        return _read(folder, None, lambda name: _local_file(folder / name))
+        return _read_folder(model.absolute(), None)
 
     asked = Repository.named(model)
     # With no revision named, stay at the one in the cache, so that no push changes a nightly run.
-    config = (None if asked.revision else asked.cached(CONFIG)) or asked.download(CONFIG)
+    for held in [] if asked.names_a_branch else asked.cached(CONFIG):
+        asked = replace(asked, revision=asked.revision or held.parent.name)
+        with suppress(UsageError):
+            if held.parent.name == asked.revision:
+                return _read_folder(held.parent, asked)
+    return _fetch(asked)
+
+
+def _fetch(asked: Repository) -> Snapshot:
+    """Download all but the weights, whose hashes the hub can tell."""
+    config = asked.download(CONFIG)
     if config is None:
         raise UsageError(
             f"{asked} has no {CONFIG}, so it is not a transformers model. If it holds an ONNX or "
@@ -93,10 +103,11 @@ def open_snapshot(model: str | Path) -> Snapshot:
                 return described and File(*described)
         return _local_file(path) if (path := repository.download(name)) else None
 
-    try:
-        return _read(folder, repository, lambda name: _local_file(folder / name))
-    except UsageError:
-        return _read(folder, repository, fetch)
+    return _read(folder, repository, fetch)
+
+
+def _read_folder(folder: Path, repository: Repository | None) -> Snapshot:
+    return _read(folder, repository, lambda name: _local_file(folder / name))
 
 
 def _read(
@@ -167,6 +178,14 @@ def _local_file(path: Path) -> File | None:
     """Its hash is remembered until it changes, so that a rerun need not read the weights."""
     if not path.is_file():
         return None
+    if path.suffix == ".safetensors":
+        try:
+            safe_open(path, "numpy")
+        except SafetensorError as error:
+            raise UsageError(
+                f"{path} is cut short, or only points to the weights. Copy it again, "
+                "or run `git lfs pull`."
+            ) from error
     status = path.stat()
     state = fingerprint(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     sha256 = cached("hashes", state, lambda memo: memo.write_text(file_hash(path))).read_text()

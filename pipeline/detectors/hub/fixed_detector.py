@@ -6,7 +6,7 @@ of its own, and padding changes the boxes. So here a batch holds only pictures o
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from pipeline.core.boxes import extent
@@ -23,17 +22,17 @@ from pipeline.core.errors import ImageError, LookonceError, UsageError
 from pipeline.core.pictures import Geometry, Picture
 from pipeline.core.records import Prediction
 from pipeline.core.threads import chunks
-from pipeline.detectors import Precision
+from pipeline.detectors import Device, Precision
 from pipeline.detectors.graph import DTYPES
 from pipeline.detectors.hub.fixed import FixedClassModel
-from pipeline.detectors.hub.folding import fold_batch_norms
+from pipeline.detectors.hub.fixed_graph import CompiledNetwork, UntraceableError
 from pipeline.detectors.hub.loading import load, load_network
+from pipeline.detectors.hub.snapshot import Snapshot
 from pipeline.detectors.processing import NOT_FINITE
 from pipeline.yolov1.nms import to_detections
 
 #: On a GPU, each thread takes this many pictures, and batches those of one shape.
-GROUP_SIZE = 32
-_AUTO_CLASS = "AutoModelForObjectDetection"
+_GPU_GROUP_SIZE = 32
 
 
 class _Prepared(NamedTuple):
@@ -41,23 +40,48 @@ class _Prepared(NamedTuple):
     geometry: Geometry
 
 
+class TorchNetwork:
+    """Half precision is by autocast, which keeps norms and softmax in fp32."""
+
+    def __init__(self, snapshot: Snapshot, device: torch.device, precision: Precision) -> None:
+        network = load_network(snapshot, "AutoModelForObjectDetection")
+        self._network = network.to(device, memory_format=torch.channels_last)
+        self._device, self._dtype = device, DTYPES[precision]
+
+    def __call__(self, **inputs: Tensor) -> Any:
+        with torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32):
+            outputs = self._network(**{name: t.to(self._device) for name, t in inputs.items()})
+        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        return outputs
+
+
+def open_detector(
+    model: FixedClassModel, device: Device, precision: Precision, threads: int
+) -> "TransformersDetector":
+    snapshot = model.snapshot
+    processor = load(snapshot, "AutoImageProcessor")
+    detector = partial(TransformersDetector, processor, model.class_of_output, threads)
+    if device == "cuda":
+        from pipeline.detectors.cuda import cuda_device
+
+        torch.backends.cudnn.allow_tf32 = False  # or fp32 would be no reference
+        return detector(TorchNetwork(snapshot, cuda_device(), precision), _GPU_GROUP_SIZE)
+    with suppress(UntraceableError):
+        return detector(CompiledNetwork(snapshot, processor, precision, threads))
+    return detector(TorchNetwork(snapshot, torch.device("cpu"), precision))
+
+
 class TransformersDetector:
     def __init__(
         self,
-        model: FixedClassModel,
-        device: torch.device | str,
-        precision: Precision,
+        processor: Any,
+        class_of_output: dict[int, int],
         threads: int,
-        group_size: int,
+        network: Callable[..., Any],
+        group_size: int = 1,
     ) -> None:
-        self._device, self._dtype = torch.device(device), DTYPES[precision]
-        self._group_size, self._classes = group_size, model.class_of_output
-        self._processor = load(model.snapshot, "AutoImageProcessor")
-        network = load_network(model.snapshot, _AUTO_CLASS)
-        example = self._processor([Image.radial_gradient("L").convert("RGB")], return_tensors="pt")
-        if not fold_batch_norms(network, lambda: network(**example).pred_boxes.sort(1).values):
-            network = load_network(model.snapshot, _AUTO_CLASS)
-        self._network = network.to(self._device, memory_format=torch.channels_last)
+        self._processor, self._classes = processor, class_of_output
+        self._network, self._group_size = network, group_size
         # Threads take turns at a GPU, so that its memory holds one batch.
         self._turn: AbstractContextManager[Any] = (
             nullcontext() if group_size == 1 else threading.Lock()
@@ -91,7 +115,7 @@ class TransformersDetector:
         try:
             return _Prepared(dict(self._processor([image], return_tensors="pt")), geometry)
         except (ValueError, RuntimeError) as error:
-            if max(image.size) < 50 * min(image.size):
+            if max(image.size) < 4 * min(image.size) or "memory" in str(error):
                 raise
             raise ImageError("the image is too long and thin for this model") from error
 
@@ -107,13 +131,9 @@ class TransformersDetector:
         inputs = {name: torch.cat([own.inputs[name] for own in batch]) for name in batch[0].inputs}
         sizes = [(own.geometry.height, own.geometry.width) for own in batch]
         with self._turn:
-            inputs = {name: values.to(self._device) for name, values in inputs.items()}
-            with torch.autocast(self._device.type, self._dtype, self._dtype != torch.float32):
-                outputs = self._network(**inputs)
-            for name in outputs.keys() & {"logits", "pred_boxes"}:
-                outputs[name] = outputs[name].float()
-                if outputs[name].isnan().any():
-                    raise LookonceError(NOT_FINITE)
+            outputs = self._network(**inputs)
+            if outputs.logits.isnan().any() or not outputs.pred_boxes.isfinite().all():
+                raise LookonceError(NOT_FINITE)
             found = self._processor.post_process_object_detection(
                 outputs, threshold=floor, target_sizes=sizes
             )
