@@ -140,3 +140,19 @@ def dev_output(ray_cluster, data, tmp_path_factory):
     output = tmp_path_factory.mktemp("dev")
     pipeline.detect(data / "voc/dev", output)
     return output
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def small_slices(monkeypatch):
+    monkeypatch.setattr("pipeline.inputs.shards.SLICE_IMAGES", 4)
+    monkeypatch.setattr("pipeline.inputs.sources.GROUP_FILES", 4)

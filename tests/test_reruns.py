@@ -1,6 +1,5 @@
 """Each image is in OUTPUT exactly once, and a rerun does only what is new."""
 
-import itertools
 import os
 import shutil
 import threading
@@ -9,29 +8,13 @@ import pytest
 
 from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.progress import SILENT
-from pipeline.inputs import sources
 from pipeline.results import Output
 from pipeline.results.runs import Run
 from pipeline.storage import lease, local, parquet
 from pipeline.workflows.detect import UnfinishedError
+from tests.support.faults import CHANGES, Death, die_at
 from tests.support.results import assert_same_results, lasting, table
 from tests.support.scenes import labelled_files, put, scene, shard, tar_bytes
-
-
-@pytest.fixture
-def inputs(tmp_path):
-    return tmp_path / "in"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
-def small_slices(monkeypatch):
-    monkeypatch.setattr("pipeline.inputs.shards.SLICE_IMAGES", 4)
-    monkeypatch.setattr(sources, "GROUP_FILES", 4)
 
 
 def test_a_rerun_labels_only_what_is_new_or_changed(detect, place):
@@ -147,16 +130,17 @@ def test_too_many_bad_images_fail_the_run(detect, inputs, out):
     assert len(table(out, "images")) == 10
 
 
-class Death(BaseException):
-    pass
-
-
 @pytest.mark.parametrize("relabel", [False, True])
 def test_dying_before_any_write_or_delete_is_recovered_from(
     detect, inputs, tmp_path, small_slices, monkeypatch, worse_model, relabel
 ):
     before = {"a.tar": shard(range(9)), **labelled_files(range(10, 16))}
-    after = {"a.tar": shard(range(20, 26)), "00011.png": scene(30).png(), **labelled_files([31])}
+    after = {
+        "a.tar": shard([20, *range(3, 8)]),
+        "00011.png": scene(30).png(),
+        "00012.xml": scene(32).xml(),
+        **labelled_files([31]),
+    }
     options = {"model": worse_model, "relabel": True} if relabel else {}
     detect(put(inputs, before), tmp_path / "start")
     detect(put(inputs, after), tmp_path / "expected", **options)
@@ -165,7 +149,7 @@ def test_dying_before_any_write_or_delete_is_recovered_from(
         output = shutil.copytree(tmp_path / "start", tmp_path / f"died-{fatal_step}")
         with monkeypatch.context() as patch:
             patch.setattr(Run, "night", "2998-01-01")
-            die_at(fatal_step, patch)
+            die_at(fatal_step, patch, CHANGES)
             try:
                 detect(output=output, **options)
                 break
@@ -175,21 +159,6 @@ def test_dying_before_any_write_or_delete_is_recovered_from(
         detect(output=output, **options)
         assert_same_results(output, tmp_path / "expected")
     assert 20 < fatal_step < 199
-
-
-def die_at(fatal_step, patch):
-    steps = itertools.count(1)
-
-    def mortal(real):
-        def call(self, target):
-            if "/leases/" not in str(target) and next(steps) >= fatal_step:
-                raise Death
-            return real(self, target)
-
-        return call
-
-    for name in ("writing", "delete"):
-        patch.setattr(local.LocalStore, name, mortal(getattr(local.LocalStore, name)))
 
 
 def test_a_full_disk_leaves_a_resumable_output(detect, inputs, out, monkeypatch):

@@ -82,8 +82,6 @@ class Labeller:
         self, job: Job, open_detector: Callable[[], Detector], progress: Progress = SILENT
     ) -> None:
         self._job, self._progress = job, progress
-        if not callable(open_detector):
-            open_detector = (lambda d: lambda: d)(open_detector)
         self._open_detector, self._opening = cache(open_detector), threading.Lock()
         self._classes_of = cache(job.destination.classes_of)
         # The slices of a large shard all look among the same earlier rows.

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.core.errors import LookonceError
 from pipeline.core.names import class_key, counted, first_few
+from pipeline.detectors import Model
+from pipeline.detectors.tiling import tile_of
 from pipeline.labelling.planning import Plan, Policy
 from pipeline.metrics.drift import FEW_ERRORS
 from pipeline.metrics.thresholds import Thresholds
@@ -11,6 +13,7 @@ from pipeline.results import Output
 from pipeline.results.runs import Run
 
 _MOST_PROBLEMS = 20
+_TILE_FROM = 4  # times the network's input size
 
 
 def note_problems(
@@ -72,6 +75,16 @@ def note_leftovers(
             f"--relabel could not reach {counted(sum(u.images for u in unreached), 'image')}, "
             "which keep their earlier labels: "
             f"{first_few(dict.fromkeys(u.first for u in unreached), 3)}."
+        )
+
+
+def suggest_tiles(run: Run, model: Model) -> None:
+    sides = run.tally.longer_sides
+    large = sum(count for side, count in sides.items() if side > _TILE_FROM * model.input_size)
+    if large > sides.total() / 2 and not tile_of(model):
+        run.notes.append(
+            f"Most pictures are over {_TILE_FROM} times the network's {model.input_size} pixels, "
+            f"so small objects are lost. Try --tile {max(640, model.input_size)}."
         )
 
 

@@ -16,7 +16,6 @@ from pipeline.results.holdings import Alias, Held, Holdings
 from pipeline.results.units import Covered
 
 Existing = Literal["refuse", "relabel", "keep"]
-_RENAMED = "+"  # in a `labels_version`, the start of a fingerprint of `class_names`
 
 
 @dataclass(frozen=True)
@@ -121,11 +120,16 @@ def _with_earlier_splits(source: Source, earlier: Held) -> Source:
 
 
 def _with_class_names(source: Source, policy: Policy) -> Source:
-    """Renaming a class changes the labels. A shard may hold some that only reading it shows."""
-    if not policy.class_names or not (source.labels_version or source.kind is Kind.SHARD):
+    """Renaming a class changes the labels."""
+    if not policy.class_names or not _may_show_labels(source):
         return source
-    version = source.labels_version + _RENAMED + fingerprint(policy.class_names)
+    version = fingerprint(source.labels_version, policy.class_names)
     return source._replace(labels_version=version)
+
+
+def _may_show_labels(source: Source) -> bool:
+    """A shard may hold labels that only reading it shows."""
+    return bool(source.labels_version) or source.kind is Kind.SHARD
 
 
 def _rows_are_stale(unit: Unit, covered: Covered, source: Source, policy: Policy) -> bool:
@@ -141,10 +145,9 @@ def _scores_are_stale(
     unit: Unit, covered: Covered, source: Source, policy: Policy, labels_are_named: bool
 ) -> bool:
     """Labels that this run is not shown have not changed."""
-    if covered.unscored and policy.made(unit):
-        return bool(source.labels_version) or source.kind is Kind.SHARD
-    if source.labels_version or covered.labels_version.startswith(_RENAMED):
-        return source.labels_version != covered.labels_version
+    if _may_show_labels(source):
+        is_scorable_now = covered.unscored and policy.made(unit)
+        return is_scorable_now or source.labels_version != covered.labels_version
     return labels_are_named and covered.claims > covered.labelled  # a lost contest is now settled
 
 

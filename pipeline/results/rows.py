@@ -41,6 +41,7 @@ class Tally:
     errors: int = 0
     empty: int = 0
     labelled: int = 0
+    longer_sides: Counter[int] = field(default_factory=Counter)  # of the pictures, in pixels
     kept: int = 0  # images that were read again, and whose boxes stayed
     rescored: int = 0  # those of them that got new scores
     score_sum: float = 0
@@ -108,6 +109,7 @@ def unit_tables(
         errors=len(samples) - len(read),
         empty=int((counts == 0).sum()),
         labelled=len(truths),
+        longer_sides=Counter(max(result.geometry[:2]) for _, result in read),
         score_sum=float(shown.score.sum()),
         boxes=Counter(labels.to_pylist()),
         boxes_squared=squared,

@@ -199,6 +199,7 @@ def label(
             run.ap, contests = output.update_ap()
             notes.note_problems(run, plan, unfinished, contests, settings.max_error_share)
             notes.note_leftovers(run, plan, output, policy, unselected(model).classes)
+            notes.suggest_tiles(run, model)
             is_empty = not run.tally.images + run.skipped_images and not run.problems
             if is_empty and run.command == "detect":
                 raise no_images(*run.settings["input"])
