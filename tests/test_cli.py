@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+import pipeline
 from pipeline import cli
+from pipeline.core.errors import UsageError
 from tests.support.results import lookonce, table
 from tests.support.scenes import labelled_files, put, shard
 
@@ -66,11 +68,12 @@ def test_an_embedded_run_prints_its_summary_and_nothing_of_rays(model, tmp_path)
         ("detect in in --model m", "both INPUT and OUTPUT"),
         ("detect gs://b out --model m", "not supported"),
         ("detect in out --model m --min-score 20", "from 0 to 1"),
-        ("detect in out --model m --device cuda", "no GPU"),
         ("detect in out --model m --precision fp16", "GPUs only"),
         ("detect in out --model m --relabel --keep-existing", "Pick one"),
         ("detect in out --model m --labels m", "holds no labels"),
         ("detect in out --config absent.toml", "not a settings file"),
+        ("detect in out --model m --classes rde", "Did you mean red"),
+        ("forget in a.tar", "holds no results"),
         ("report in", "holds no runs"),
         ("calibrate in t.json", "holds no results"),
         ("export in e --format coco", "holds no results"),
@@ -83,6 +86,11 @@ def test_wrong_requests_get_one_line(line, message, run):
     status, printed = run(line)
     assert status and message in printed and printed.count("\n") == 1
     assert status == 2 or "import" in line
+
+
+def test_a_gpu_is_refused_where_there_is_none(ray_cluster, model, inputs, out):
+    with pytest.raises(UsageError, match="no GPU"):
+        pipeline.detect(put(inputs, labelled_files([0])), out, model=model, device="cuda")
 
 
 def test_an_unfinished_shard_is_named_and_exits_1(run, tmp_path):
@@ -120,6 +128,14 @@ def test_wrong_settings_name_the_file(settings, message, run, tmp_path):
     assert status == 2 and "lookonce.toml" in printed and message in printed
 
 
+def test_a_variable_that_lists_names_may_hold_spaces(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOKONCE_CLASS_NAMES", "deep red=red, sky blue=blue")
+    monkeypatch.setenv("LOOKONCE_CLASSES", "red, blue")
+    assert run("detect in out --model m")[0] == 0
+    assert set(table(tmp_path / "out", "detections").label) == {"red", "blue"}
+    assert '"deep red": "red"' in table(tmp_path / "out", "runs").settings[0]
+
+
 def test_every_command_in_turn(run):
     for line, expected in [
         ("pack in packed", "Packed 4 images (4 labelled) into 1 shard"),
@@ -132,14 +148,20 @@ def test_every_command_in_turn(run):
         ("evaluate out scored --labels packed", "boxes on 4 images"),
         ("export out export --format yolo --review 2", "6 model-labelled boxes on 2 images"),
         ("report scored", "report.html"),
+        ("forget out packed --dry-run", "Would forget 4 images of 1 file"),
+        ("forget out *.tar", "Forgot 4 images"),
     ]:
         status, printed = run(line)
         assert status == 0 and expected in printed, printed
 
 
 def test_the_lower_packages_import_without_what_a_gpu_machine_may_lack():
+    """Nor does any of them change a warning filter."""
     program = """if True:
-        import importlib, pkgutil, sys, pipeline
+        import importlib, pkgutil, sys, warnings, pipeline
+        def refuse_ours(*_arguments, **_options):
+            assert not sys._getframe(1).f_globals["__name__"].startswith("pipeline.")
+        warnings.filterwarnings = warnings.simplefilter = refuse_ours
         absent = "ray boto3 pydantic openvino pycocotools transformers nncf onnxruntime av obstore"
         sys.modules |= dict.fromkeys(absent.split())
         skipped = "distributed __main__ storage.s3 detectors.int8 quiet_openvino".split()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -14,7 +15,7 @@ from pipeline import storage
 from pipeline.core.errors import StorageError
 from tests.conftest import require
 from tests.support.results import assert_same_results, command, lookonce, table
-from tests.support.scenes import labelled_files, put, scene, shard
+from tests.support.scenes import labelled_files, put, scene, shard, tar_bytes
 from tests.support.servers import ROOT, Cluster, free_port, kill_tree, wait_until
 
 
@@ -103,13 +104,16 @@ class Saboteur:
         return getattr(self, fault)() is not False
 
     def markers(self):
-        found = storage.list_files(f"{self.output}/_lookonce/journal")
-        return {entry.uri for entry in found if "/done-" in entry.uri}
+        """What workers have finished, and the files that the driver is about to swap in."""
+        found = storage.list_files(f"{self.output}/_lookonce")
+        return {e.uri for e in found if re.search(r"/done-|/staging/(swap/|.*json$)", e.uri)}
 
     def kill_driver(self, how=signal.SIGKILL):
         self.driver.send_signal(how)
         assert "Traceback" not in self.driver.communicate(timeout=60)[1]
         self.driver = None
+        if not self.others and storage.list_files(f"{self.output}/images"):
+            assert table(self.output, "images").image.is_unique
 
     def interrupt_driver(self):
         self.kill_driver(signal.SIGINT)
@@ -146,35 +150,57 @@ class Saboteur:
             assert process.returncode == 0, errors
 
 
-def survive(faults, shards, s3_server, bucket, model, detect):
-    """Deal every fault in turn, starting on a new OUTPUT whenever the work runs out first."""
-    files = {f"{n}.tar": shard(range(8 * n, 8 * n + 8), 2) for n in range(shards)}
-    source = put(f"{bucket}/in", files | labelled_files(range(9000, 9020)) | {"bad.png": b"no"})
-    detect(source, f"{bucket}/calm")
+def mixed_input(small_shards, long_shards, large_shards):
+    """Loose files, and shards of one slice, of three by their count, and of two by their size."""
+    files = {f"{n}.tar": shard(range(8 * n, 8 * n + 8), 2) for n in range(small_shards)}
+    few = [(scene(n, 2).png(), scene(n, 2).xml()) for n in range(16)]
+    for number in range(long_shards):
+        members = {f"{n}.png": few[n % 16][0] for n in range(2100)}
+        members |= {f"{n}.xml": few[n % 16][1] for n in range(0, 2100, 25)}
+        files[f"{number}-long.tar"] = tar_bytes(members)
+    for number in range(large_shards):
+        padded = {f"{n}.png": few[n][0] + bytes(5 << 20) for n in range(16)}
+        files[f"{number}-large.tar"] = tar_bytes(padded)
+    return files | labelled_files(range(9000, 9020)) | {"bad.png": b"no"}
+
+
+def survive(faults, files, s3_server, bucket, models, detect):
+    """Deal every fault in turn, to runs that label a new OUTPUT and then relabel it."""
+    source = put(f"{bucket}/in", files)
+    for turn, model in enumerate(models):
+        detect(source, f"{bucket}/calm-{turn}", model=model)
     left = list(faults)
     with Cluster(**s3_server.environment) as cluster:
         cluster.add_node(), cluster.add_node()
         for number in range(3 * len(faults)):
-            output = f"{bucket}/out-{number}"
-            arguments = "detect", source, output, "--model", model
+            output, turn = f"{bucket}/out-{number // len(models)}", number % len(models)
+            arguments = "detect", source, output, "--model", models[turn], "--relabel"
             saboteur = Saboteur(cluster, s3_server, arguments, output, seed=number)
             while left and saboteur.strike(left[0]):
                 del left[0]
             saboteur.finish()
-            assert_same_results(output, f"{bucket}/calm")
+            assert_same_results(output, f"{bucket}/calm-{turn}")
             if not left:
-                return
+                return print(f"{len(faults)} faults over {number + 1} labellings")
     pytest.fail(f"the work always ended before {left[0]}")
 
 
 def test_a_few_faults(s3_server, bucket, model, detect):
     faults = ["kill_driver", "overlap", "kill_actor", "interrupt_driver", "kill_node_for_good"]
-    survive(faults, 200, s3_server, bucket, model, detect)
+    survive(faults, mixed_input(150, 1, 0), s3_server, bucket, [model], detect)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3000)
-def test_thirty_faults(s3_server, bucket, model, detect):
+@pytest.mark.timeout(3600)
+def test_a_hundred_faults(s3_server, bucket, model, worse_model, detect):
     require(s3_server.is_minio, "only MinIO keeps its objects through a restart")
-    kinds = "kill_driver_twice kill_driver kill_actor kill_node restart_storage overlap"
-    survive(random.Random(0).sample(kinds.split() * 5, 30), 250, s3_server, bucket, model, detect)
+    faults = ["kill_driver"] * 30 + ["kill_actor"] * 20
+    faults += [
+        "kill_driver_twice",
+        "interrupt_driver",
+        "kill_node",
+        "restart_storage",
+        "overlap",
+    ] * 10
+    random.Random(0).shuffle(faults)
+    survive(faults, mixed_input(120, 4, 2), s3_server, bucket, [model, worse_model], detect)

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import os
 from typing import Annotated, Any, Literal
 
 import typer
@@ -12,6 +13,18 @@ SETTINGS = {"auto_envvar_prefix": "LOOKONCE"}
 
 def option(help: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_envvar=False, **more)
+
+
+def names_option(help: str, metavar: str) -> Any:
+    """A repeatable option whose variable is taken whole. Otherwise spaces would split it."""
+
+    def unsplit(context: typer.Context, param: typer.CallbackParam, values: list[str]) -> list[str]:
+        source = context.get_parameter_source(param.name or "")
+        if source is not None and source.name == "ENVIRONMENT":
+            return [os.environ[f"LOOKONCE_{param.name}".upper()]]
+        return values
+
+    return option(help, metavar, callback=unsplit)
 
 
 def argument(help: str, name: str) -> Any:
@@ -49,12 +62,12 @@ Model = Annotated[
     ),
 ]
 Find = Annotated[
-    list[str], option('Find these by name: "raccoon, van=a white delivery van".', "NAMES")
+    list[str], names_option('Find these by name: "raccoon, van=a white delivery van".', "NAMES")
 ]
-Classes = Annotated[list[str], option("Keep only these classes: dog,cat.", "NAMES")]
+Classes = Annotated[list[str], names_option("Keep only these classes: dog,cat.", "NAMES")]
 Tile = Annotated[int | None, option("Also look at overlapping tiles of this size.", "PIXELS")]
 ClassNames = Annotated[
-    list[str], option("Score labels called NAME as the model's CLASS.", "NAME=CLASS")
+    list[str], names_option("Score labels called NAME as the model's CLASS.", "NAME=CLASS")
 ]
 Labels = Annotated[str | None, option("Labels that are not with the images.", "PATH")]
 Split = Annotated[str | None, option("Take only this list of the data set.", "NAME")]

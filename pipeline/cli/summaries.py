@@ -105,5 +105,9 @@ def show_model(model: ModelFile, where: str) -> None:
         )
         show(f"VOC07 mAP on {counted(card.validation_images, 'held-out image')}: {figures}.")
     if card.calibration and not card.int8_is_safe:
-        why = "lost more than 0.5 mAP" if card.accuracy else "could not be measured without labels"
+        why = (
+            "lost more than 0.5 mAP"
+            if card.accuracy or card.agreement
+            else "could not be measured without labels"
+        )
         show(f"int8 {why}, so CPUs use fp32 unless you pass --precision int8.")

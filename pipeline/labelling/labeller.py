@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 
 import pyarrow as pa
 
+from pipeline.annotations.account import LabelAccount
 from pipeline.annotations.named import NamedLabels
 from pipeline.core.classes import ClassNames, find_class
 from pipeline.core.digest import fingerprint
@@ -61,6 +62,7 @@ class Job:
 @dataclass
 class Outcome:
     tally: Tally = field(default_factory=Tally)
+    account: LabelAccount = field(default_factory=LabelAccount)
     unfinished: dict[str, str] = field(default_factory=dict)  # why, by source
     work: float = 0  # in bytes of input
     started_at: float = field(default_factory=time.time)
@@ -100,6 +102,7 @@ class Labeller:
                 continue
             work = task.size / (item.parts - len(task.done_parts))
             outcome.work += work
+            outcome.account.add(item.account)
             outcome.unfinished |= item.failures
             try:
                 if item.sources:

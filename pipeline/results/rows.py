@@ -1,4 +1,4 @@
-"""From a slice's predictions to its rows in `detections`, `images`, `matches` and `truths`."""
+"""From a slice's predictions to its rows in each table."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,12 +12,13 @@ from pipeline.core.boxes import as_boxes
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import ImageError
 from pipeline.core.names import class_key
+from pipeline.core.provenance import copied_from
 from pipeline.core.records import Prediction, Sample, Truth
 from pipeline.metrics.drift import BEST_SCORE, BOXES, EMPTY, ERRORS, Moments
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import SCORE_FLOOR, Predicted
 from pipeline.metrics.thresholds import Thresholds
-from pipeline.results.tables import DETECTIONS, IMAGES, TRUTHS
+from pipeline.results.tables import DETECTIONS, IMAGES, ORIGINALS, TRUTHS
 from pipeline.storage import parquet
 
 Result = Prediction | ImageError
@@ -135,7 +136,12 @@ def unit_tables(
         ),
         "images": pa.Table.from_pylist(images, IMAGES),
     }
-    return tables | ({"truths": _truth_table(truths, settings.run)} if truths else {}), tally
+    if truths:
+        tables["truths"] = _truth_table(truths, settings.run)
+    if copies := {s.image: original for s in samples if (original := copied_from(s.data))}:
+        columns = {"image": list(copies), "original_hash": list(copies.values())}
+        tables["originals"] = parquet.build(ORIGINALS, columns, run=settings.run)
+    return tables, tally
 
 
 def _truth_table(truths: Mapping[str, Truth], run: str) -> pa.Table:

@@ -20,7 +20,7 @@ from pipeline.core.names import printable
 from pipeline.metrics.tables import AP
 from pipeline.results.ledger import ledger_uri
 from pipeline.results.rows import Tally
-from pipeline.results.tables import AP_HISTORY, RUNS
+from pipeline.results.tables import AP_HISTORY, RUNS, UNIT_TABLES
 from pipeline.storage import parquet
 
 _LIBRARIES = ("ray", "torch", "openvino", "pillow", "pyarrow")
@@ -100,9 +100,7 @@ class Run:
         parquet.write_table(f"{self.output}/runs/{self.id}.parquet", row)
 
 
-def refuse_foreign_files(
-    output: str, tables: Iterable[str] = ("detections", "images", "matches", "truths", "ap")
-) -> None:
+def refuse_foreign_files(output: str, tables: Iterable[str] = (*UNIT_TABLES, "ap")) -> None:
     """Refuse to start an OUTPUT where someone else's files would mix with its tables."""
     if storage.stat(ledger_uri(output)):
         return

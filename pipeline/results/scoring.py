@@ -25,7 +25,7 @@ _IMAGE_COLUMNS = ("image", "key", "content_hash", "status", "has_labels", "label
 def rank_units(
     output: str, units: Sequence[Unit], classes: Sequence[str], without: Collection[str] = ()
 ) -> Ranking:
-    """The units' matches, less the images whose content hashes are in `without`."""
+    """The units' matches, less the images with a hash in `without`, and exported copies of them."""
     left_out = pa.array(list(without), pa.string())
 
     def read(unit: Unit) -> tuple[pa.Table, MatchRows]:
@@ -33,6 +33,10 @@ def rank_units(
         images = images.filter(
             pc.and_not(images["has_labels"], pc.is_in(images["content_hash"], left_out))
         )
+        if without and "originals" in unit.tables:
+            copies = parquet.read_table(table_file(output, "originals", unit))
+            seen = copies.filter(pc.is_in(copies["original_hash"], left_out))["image"]
+            images = images.filter(pc.invert(pc.is_in(images["image"], seen.combine_chunks())))
         matches = parquet.read_table(table_file(output, "matches", unit), MATCH_COLUMNS)
         return images, MatchRows.of(matches, images["image"].to_pylist(), classes)
 

@@ -57,7 +57,14 @@ RUNS = schema_of(
 TRUTHS = schema_of(
     image=TEXT, label=TEXT, **dict.fromkeys(BOX, FIGURE), difficult=FLAG, crowd=FLAG, run=TEXT
 )
+ORIGINALS = schema_of(image=TEXT, original_hash=TEXT, run=TEXT)
 
 #: The tables to which a unit of work adds one file. Each has an `image` column.
-UNIT_TABLES = {"detections": DETECTIONS, "matches": MATCHES, "truths": TRUTHS, "images": IMAGES}
+UNIT_TABLES = {
+    "detections": DETECTIONS,
+    "matches": MATCHES,
+    "truths": TRUTHS,
+    "originals": ORIGINALS,
+    "images": IMAGES,
+}
 TABLES = UNIT_TABLES | {"ap": AP, "ap_history": AP_HISTORY, "runs": RUNS}

@@ -164,6 +164,7 @@ def label(
         refuse_foreign_files(run.output)
         held = Output(run.output)
         notes.describe_plan(run, plan_work(found, held, policy), held, thresholds)
+        run.notes += found.describe_labels()
         return
 
     with writing(run.output, progress) as output:
@@ -191,7 +192,7 @@ def label(
                     only=found.only,
                     needs_network=len(revisions) < len(plan.tasks) or settings.relabel,
                 )
-                unfinished = _do_tasks(run, plan, job, model, settings, progress)
+                unfinished = _do_tasks(run, found, plan, job, model, settings, progress)
                 notes.note_copies(run, output.commit())
             run.skipped_images = plan.skipped_images + run.tally.kept
             _drop_aliases(run, plan, output, unfinished)
@@ -200,6 +201,7 @@ def label(
             notes.note_problems(run, plan, unfinished, contests, settings.max_error_share)
             notes.note_leftovers(run, plan, output, policy, unselected(model).classes)
             notes.suggest_tiles(run, model)
+            run.notes += found.describe_labels()
             is_empty = not run.tally.images + run.skipped_images and not run.problems
             if is_empty and run.command == "detect":
                 raise no_images(*run.settings["input"])
@@ -215,7 +217,13 @@ def _thresholds_for(model: Model, settings: DetectSettings) -> Thresholds | None
 
 
 def _do_tasks(
-    run: Run, plan: Plan, job: Job, model: Model, settings: DetectSettings, progress: Progress
+    run: Run,
+    found: Input,
+    plan: Plan,
+    job: Job,
+    model: Model,
+    settings: DetectSettings,
+    progress: Progress,
 ) -> dict[str, str]:
     """Run the plan on Ray. Returns why each source that is left unfinished is."""
     from pipeline.distributed.labelling import labelling_workers
@@ -236,6 +244,7 @@ def _do_tasks(
         for outcome in workers.label(plan.tasks, job):
             run.workers = workers.most_at_once
             run.tally.add(outcome.tally)
+            found.account.add(outcome.account)
             unfinished |= outcome.unfinished
             first_start = min(first_start, outcome.started_at)
             run.startup_seconds = first_start - run.started_at.timestamp()
