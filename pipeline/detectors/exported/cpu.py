@@ -1,11 +1,10 @@
 """Running an export on CPUs. OpenVINO reads ONNX files as well as its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from pipeline.detectors import Detector, Precision
 from pipeline.detectors.cpu import CpuDetector, Runner, require_finite
 from pipeline.detectors.engine import OpenVinoRunner
 from pipeline.detectors.exported.letterbox import Letterboxed
+from pipeline.detectors.exported.model import cpu_has
 from pipeline.detectors.processing import Processing
 from pipeline.detectors.quiet_openvino import openvino
 
@@ -24,46 +24,67 @@ _SHAPES_KEPT = 16
 
 
 def open_on_cpu(
-    files: Sequence[Path],
-    processing: Letterboxed,
-    precision: Precision,
-    threads: int,
-    *,
-    per_shape: bool,
+    files: Sequence[Path], processing: Letterboxed, precision: Precision, threads: int
 ) -> Detector:
-    """With `per_shape`, a dynamic graph is compiled again for each shape that it meets."""
     spec = processing.spec
     shape = (spec.fixed_batch or 1, spec.height, spec.width, 3)
-
-    def compiled(shape: tuple[int, ...]) -> Runner:
-        try:
-            graph = _taking_pixels(openvino.Core().read_model(*files))
-            if per_shape and spec.stride:
-                graph.reshape(shape)
-            return OpenVinoRunner(graph, threads, precision, shape)
-        except RuntimeError as error:
-            reason = str(error).strip().splitlines()[-1]
-            raise UsageError(
-                f"OpenVINO cannot run {processing.called}: {reason.rstrip('.')}. Export it again."
-            ) from error
-
-    if per_shape and spec.stride:
-        kept = lru_cache(_SHAPES_KEPT)(compiled)
-        kept(shape)
-        return CpuDetector(processing, lambda pixels: kept(pixels.shape)(pixels), threads)
+    compiled = partial(_through_openvino, files, precision, threads)
+    try:
+        if precision == "int8" and files[0].suffix == ".onnx":
+            run = _through_onnx_runtime(files[0])
+        elif precision == "int8" and spec.stride and cpu_has("amx_int8"):
+            # There, OpenVINO crashes on int8 graphs of dynamic shape: its issue 37577.
+            run = _compiled_for_each(partial(compiled, static=True), shape)
+        else:
+            run = compiled(shape)
+    except RuntimeError as error:
+        reason = str(error).strip().splitlines()[-1].rstrip(".")
+        raise UsageError(
+            f"{processing.called} cannot be run: {reason}. Export it again."
+        ) from error
     if shape[0] > 1:
-        return FixedBatchDetector(processing, compiled(shape), threads, shape[0])
-    return CpuDetector(processing, compiled(shape), threads)
+        return FixedBatchDetector(processing, run, threads, shape[0])
+    return CpuDetector(processing, run, threads)
 
 
-def _taking_pixels(graph: Any) -> Any:
-    """From uint8 [N, height, width, 3] to float32, whatever the file's own types are."""
-    steps = openvino.preprocess.PrePostProcessor(graph)
-    steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
+def _through_openvino(
+    files: Sequence[Path],
+    precision: Precision,
+    threads: int,
+    shape: tuple[int, ...],
+    static: bool = False,
+) -> Runner:
+    """An OpenVINO folder is compiled as `predict` compiles it, so that it rounds the same way."""
+    steps = openvino.preprocess.PrePostProcessor(openvino.Core().read_model(*files))
+    steps.input().tensor().set_layout(openvino.Layout("NHWC"))
     steps.input().model().set_layout(openvino.Layout("NCHW"))
-    steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
     steps.output().tensor().set_element_type(openvino.Type.f32)
-    return steps.build()
+    if precision != "bf16":  # which would round the division too
+        steps.input().tensor().set_element_type(openvino.Type.u8)
+        steps.input().preprocess().convert_element_type(openvino.Type.f32).scale(255.0)
+    graph = steps.build()
+    if static:
+        graph.reshape(shape)
+    floats: Precision = "bf16" if precision != "fp32" and cpu_has("avx512_bf16") else "fp32"
+    run = OpenVinoRunner(graph, threads, floats, shape, snippets=files[0].suffix != ".onnx")
+    return (lambda pixels: run(pixels / np.float32(255))) if precision == "bf16" else run
+
+
+def _compiled_for_each(compiled: Callable[..., Runner], first_shape: tuple[int, ...]) -> Runner:
+    kept = lru_cache(_SHAPES_KEPT)(compiled)
+    kept(first_shape)
+    return lambda pixels: kept(pixels.shape)(pixels)
+
+
+def _through_onnx_runtime(path: Path) -> Runner:
+    """For int8 ONNX files. OpenVINO's reading of them moves scores by as much as 0.17."""
+    from pipeline.detectors.exported.quiet_onnxruntime import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda pixels: session.run(None, {name: pixels.transpose(0, 3, 1, 2) / np.float32(255)})
 
 
 class FixedBatchDetector:

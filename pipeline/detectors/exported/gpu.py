@@ -1,9 +1,7 @@
 """Running an ONNX file on a GPU, with ONNX Runtime inside the shared batched runner."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from pipeline.detectors import Detector
 from pipeline.detectors.cuda import CudaDetector, cuda_device
 from pipeline.detectors.exported.letterbox import Letterboxed
 from pipeline.detectors.exported.metadata import ExportSpec
+from pipeline.detectors.exported.quiet_onnxruntime import onnxruntime
 
 _BATCH_SIZE = 32  # at 640 pixels
 _PROVIDERS = {"cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
@@ -39,11 +38,11 @@ class OnnxNetwork:
     """A `BatchNetwork`. ONNX Runtime reads and writes torch's own tensors, on their device."""
 
     def __init__(self, path: Path, device: torch.device, *, to_half: bool) -> None:
-        runtime, provider = _quiet_runtime(), _PROVIDERS[device.type]
-        if provider not in runtime.get_available_providers():
+        provider = _PROVIDERS[device.type]
+        if provider not in onnxruntime.get_available_providers():
             raise UsageError(_NO_CUDA)
         graph = _in_half_precision(path) if to_half else str(path)
-        self._session = runtime.InferenceSession(graph, providers=[provider])
+        self._session = onnxruntime.InferenceSession(graph, providers=[provider])
         if provider not in self._session.get_providers():  # it falls back to the CPU in silence
             raise UsageError(_NO_CUDA)
         self._session.disable_fallback()
@@ -102,11 +101,3 @@ def _in_half_precision(path: Path) -> bytes:
             decoding.append(node.name)
     halved = convert_float_to_float16(model, keep_io_types=True, node_block_list=decoding)
     return halved.SerializeToString()
-
-
-def _quiet_runtime() -> ModuleType:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as the library loads
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime

@@ -59,7 +59,7 @@ class ExportedModel:
             raise UsageError("On GPUs, an ONNX file runs in fp16 or fp32. Use --precision fp16.")
         if device == "cuda" and precision == "fp32" and self.outline.half_weights:
             raise UsageError(f"{self.called} is an fp16 export. Leave out --precision.")
-        if precision == "auto" and not (is_onnx or is_int8) and _cpu_has("avx512_bf16"):
+        if precision == "auto" and not (is_onnx or is_int8) and cpu_has("avx512_bf16"):
             return "bf16"
         no_int8 = (
             f"{self.called} is not an int8 export. Leave out --precision, "
@@ -88,9 +88,7 @@ class ExportedModel:
         if device == "cpu":
             from pipeline.detectors.exported.cpu import open_on_cpu
 
-            # OpenVINO crashes on dynamic int8 graphs where there is AMX: its issue 37577.
-            per_shape = self.outline.is_int8 and _cpu_has("amx_int8")
-            return open_on_cpu(pinned, processing, precision, threads, per_shape=per_shape)
+            return open_on_cpu(pinned, processing, precision, threads)
 
         from pipeline.detectors.exported.gpu import open_on_gpu
 
@@ -158,6 +156,6 @@ def _graphs_in(folder: Path) -> list[Path]:
     return [path for path in folder.glob("*.xml") if not path.name.startswith(".")]
 
 
-def _cpu_has(flag: str) -> bool:
+def cpu_has(flag: str) -> bool:
     described = Path("/proc/cpuinfo")
     return described.exists() and flag in described.read_text()
