@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+HUB_FILES := --include '*.json' --include '*.txt' --include '*.safetensors'
 
-.PHONY: install demo test test-slow lint benchmark
+.PHONY: install downloads demo test test-slow lint benchmark
 
 install: $(INSTALLED)
 	@$(BIN)/lookonce models fetch
@@ -14,6 +15,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 demo: install
 	$(BIN)/python examples/demo.py
+
+# All that `test-slow` and `benchmark` fetch, so that they can then run with no network.
+downloads: install .venv/peers/daft .venv/peers/ultralytics
+	$(BIN)/hf download --quiet facebook/detr-resnet-50 $(HUB_FILES)
+	$(BIN)/hf download --quiet google/owlvit-base-patch32 $(HUB_FILES)
 
 test: install
 	$(BIN)/pytest
@@ -27,9 +33,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Each peer gets an environment of its own, on top of ours. Ultralytics is AGPL, and only timed.
-.venv/peers/%: $(INSTALLED)
-	$(BIN)/pip install --quiet --no-deps --target $@ --requirement benchmarks/requirements-$*.txt
+# Each peer gets an environment of its own, on top of ours. Ultralytics is AGPL: it only makes test
+# files and is timed.
+.venv/peers/%: benchmarks/requirements-%.txt $(INSTALLED)
+	rm -rf $@
+	$(BIN)/pip install --quiet --no-deps --target $@ --requirement $<
 
 benchmark: install .venv/peers/daft .venv/peers/ultralytics
 	$(BIN)/python -m benchmarks $(PHOTOS) $(ONLY)
