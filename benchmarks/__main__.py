@@ -7,6 +7,7 @@ import argparse
 import importlib
 import os
 import tempfile
+import time
 from pathlib import Path
 
 NAMES = sorted(
@@ -22,5 +23,7 @@ if unknown := set(arguments.names) - set(NAMES):
 
 for name in arguments.names or ["peers"]:
     print(f"\n== {name}, on {os.cpu_count()} cores ==", flush=True)
+    started = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         importlib.import_module(f"benchmarks.{name}").run(arguments.photos.resolve(), Path(scratch))
+    print(f"{name} took {time.perf_counter() - started:.0f} s", flush=True)

@@ -1,4 +1,4 @@
-"""One peer, timed in a process of its own. Prints its best steady rate over a few batch sizes.
+"""One peer, timed in a process of its own. Prints its steady rate.
 
 python -m benchmarks.contenders NAME MODEL SHARD
 """
@@ -8,27 +8,37 @@ import os
 import sys
 import tarfile
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from pipeline.yolov1.files import open_model_file
 
-BATCH_SIZES = (1, 4, 16)
 CORES = os.cpu_count() or 1
 
 
-def steady_rate(finish_times: list[float]) -> float:
-    """From each image's finish time. The first batch pays for start-up, and is left out."""
-    first = min(finish_times)
-    return sum(at > first for at in finish_times) / (max(finish_times) - first)
+def steady_rate(finished: pd.DataFrame) -> float:
+    """From each image's finish time `at` and its `worker`, once every worker has warmed up."""
+    warm = finished.groupby("worker")["at"].min().max()
+    return (finished["at"] > warm).sum() / (finished["at"].max() - warm)
+
+
+def finished_now(images: int) -> dict:
+    return {"at": np.full(images, time.time()), "worker": np.full(images, os.getpid())}
 
 
 def jpegs(shard: str) -> list[bytes]:
     with tarfile.open(shard) as tar:
         return [tar.extractfile(member).read() for member in tar if member.name.endswith(".jpg")]
+
+
+def resized(data: bytes, side: int) -> np.ndarray:
+    image = Image.open(io.BytesIO(data)).convert("RGB")
+    return np.array(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
 class EagerDetector:
@@ -64,20 +74,36 @@ class EagerDetector:
         for boxes, scores in zip(*decoded, strict=True):
             rows, labels = torch.where(scores >= 0.2)
             counts.append(len(batched_nms(boxes[rows], scores[rows, labels], labels, 0.5)))
-        return {"boxes": np.array(counts), "at": np.full(len(counts), time.time())}
+        return {"boxes": np.array(counts), **finished_now(len(counts))}
 
 
-def ray_data(model: str, shard: str, size: int, threads: int | None, bf16: bool = False) -> float:
+class EngineDetector:
+    """Our own int8 graph and NMS on one core, for a user who builds the rest with Ray Data."""
+
+    def __init__(self, model: str) -> None:
+        from pipeline.detectors.engine import OpenVinoRunner
+        from pipeline.detectors.yolov1 import compiled_detector
+
+        file = open_model_file(model)
+        self.side, self.run = file.spec.input_size, OpenVinoRunner(compiled_detector(file), 1)
+
+    def __call__(self, batch: dict) -> dict:
+        from pipeline.yolov1.nms import suppress
+
+        outputs = (self.run(resized(data, self.side)[None]) for data in batch["jpg"])
+        counts = [len(suppress(boxes, scores, 0.2, 0.5)[0]) for boxes, scores in outputs]
+        return {"boxes": np.array(counts), **finished_now(len(counts))}
+
+
+def ray_with_torch(
+    model: str, shard: str, size: int, threads: int | None, bf16: bool = False
+) -> float:
     import ray.data
 
     side = open_model_file(model).spec.input_size
     rows = (
-        ray.data.read_webdataset(shard)
-        .map(
-            lambda row: {
-                "pixels": np.array(Image.fromarray(row["jpg"]).convert("RGB").resize((side, side)))
-            }
-        )
+        ray.data.read_webdataset(shard, decoder=None)
+        .map(lambda row: {"pixels": resized(row["jpg"], side)})
         .map_batches(
             EagerDetector,
             fn_constructor_args=(model, threads, bf16),
@@ -86,7 +112,22 @@ def ray_data(model: str, shard: str, size: int, threads: int | None, bf16: bool 
             compute=ray.data.ActorPoolStrategy(size=1 if threads else max(1, CORES - 1)),
         )
     )
-    return steady_rate([row["at"] for row in rows.take_all()])
+    return steady_rate(rows.to_pandas())
+
+
+def ray_with_our_graph(model: str, shard: str) -> float:
+    """The photos are read beforehand, so that every core can hold an actor."""
+    import ray.data
+
+    files = [{"jpg": data} for data in jpegs(shard)]
+    rows = ray.data.from_items(files, override_num_blocks=len(files) // 10).map_batches(
+        EngineDetector,
+        fn_constructor_args=(model,),
+        batch_size=None,
+        num_cpus=1,
+        compute=ray.data.ActorPoolStrategy(size=CORES),
+    )
+    return steady_rate(rows.to_pandas())
 
 
 def daft(model: str, shard: str, size: int) -> float:
@@ -106,31 +147,19 @@ def daft(model: str, shard: str, size: int) -> float:
     images = daft.functions.resize(
         daft.functions.decode_image(frame["jpg"], mode="RGB"), side, side
     )
-    return steady_rate(frame.select(Detector().finish_time(images).alias("at")).to_pydict()["at"])
+    times = frame.select(Detector().finish_time(images).alias("at")).to_pydict()
+    return steady_rate(pd.DataFrame(times).assign(worker=0))
 
 
-def ultralytics(_model: str, shard: str, size: int, threads: int | None) -> float:
-    import torch
-    from ultralytics import YOLO
-
-    torch.manual_seed(0)
-    network, files, finished = YOLO("yolo11n.yaml"), jpegs(shard), []
-    for start in range(0, len(files), size):
-        images = [Image.open(io.BytesIO(data)) for data in files[start : start + size]]
-        finished += [time.time() for _ in network.predict(images, verbose=False)[:1]] * len(images)
-        if threads:  # its first call sets a count of its own
-            torch.set_num_threads(threads)
-    return steady_rate(finished)
-
-
-def bare_engine(model: str, shard: str, _size: int) -> float:
+def bare_engine(model: str, shard: str) -> float:
     """The int8 graph alone, on images that are already decoded and resized."""
     from pipeline.core.pictures import EncodedPicture, network_input
     from pipeline.core.threads import threaded_map
-    from pipeline.detectors.int8 import Int8Runner, compiled_detector
+    from pipeline.detectors.engine import OpenVinoRunner
+    from pipeline.detectors.yolov1 import compiled_detector
 
     file = open_model_file(model)
-    runner = Int8Runner(compiled_detector(file), CORES)
+    runner = OpenVinoRunner(compiled_detector(file), CORES)
     inputs = [
         network_input(EncodedPicture(data), file.spec.input_size, file.spec.resize)[0][None]
         for data in jpegs(shard)
@@ -140,21 +169,23 @@ def bare_engine(model: str, shard: str, _size: int) -> float:
     return len(list(threaded_map(runner, inputs, CORES))) / (time.perf_counter() - started)
 
 
+def at_best_batch_size(rate: Callable[..., float], **options: object) -> Callable[..., float]:
+    return lambda model, shard: max(rate(model, shard, size, **options) for size in (1, 8))
+
+
 CONTENDERS = {
-    "ray-defaults": partial(ray_data, threads=None),
-    "ray-all-cores": partial(ray_data, threads=CORES),
-    "ray-bf16": partial(ray_data, threads=CORES, bf16=True),
-    "daft": daft,
-    "yolo11n-defaults": partial(ultralytics, threads=None),
-    "yolo11n-all-cores": partial(ultralytics, threads=CORES),
     "bare": bare_engine,
+    "ray-our-graph": ray_with_our_graph,
+    "ray-bf16": at_best_batch_size(ray_with_torch, threads=CORES, bf16=True),
+    "ray-all-cores": at_best_batch_size(ray_with_torch, threads=CORES),
+    "ray-defaults": partial(ray_with_torch, size=1, threads=None),
+    "daft": at_best_batch_size(daft),
 }
 
 if __name__ == "__main__":
     name, model_name, shard_path = sys.argv[1:]
-    sizes = BATCH_SIZES[:1] if name == "bare" else BATCH_SIZES
     from pipeline.distributed.cluster import connected
 
     with connected() if name.startswith("ray") else nullcontext():
-        best = max(CONTENDERS[name](model_name, shard_path, size) for size in sizes)
-    print(f"rate {best}")
+        rate = CONTENDERS[name](model_name, shard_path)
+    print(f"rate {rate}")

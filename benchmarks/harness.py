@@ -1,6 +1,7 @@
 """Timing whole commands, with their memory."""
 
 import itertools
+import re
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ class Labelled(NamedTuple):
     rate: float  # images per second once the first actor has started
     startup: float
     timed: Timed
+    precision: str
 
 
 def timed(*arguments: object, env: dict[str, str] | None = None) -> Timed:
@@ -61,6 +63,11 @@ def timed(*arguments: object, env: dict[str, str] | None = None) -> Timed:
     )
 
 
+def printed_rate(*arguments: object, env: dict[str, str]) -> float:
+    """Run a peer, which prints `rate N`."""
+    return float(re.findall(r"^rate (\S+)", timed(*arguments, env=env).printed, re.MULTILINE)[-1])
+
+
 def lookonce(*arguments: object) -> Timed:
     return timed("-m", "pipeline", *arguments)
 
@@ -68,7 +75,7 @@ def lookonce(*arguments: object) -> Timed:
 def detect(source: object, output: object, *options: object) -> Labelled:
     result = lookonce("detect", source, output, *options)
     run = pd.read_parquet(f"{output}/runs").iloc[-1]
-    return Labelled(run.images_per_second, run.startup_seconds, result)
+    return Labelled(run.images_per_second, run.startup_seconds, result, run.precision)
 
 
 def photos_in(folder: Path, count: int | None = None) -> list[Sample]:
@@ -76,4 +83,4 @@ def photos_in(folder: Path, count: int | None = None) -> list[Sample]:
 
 
 def show(name: str, figures: str) -> None:
-    print(f"{name:<52}{figures}", flush=True)
+    print(f"{name:<60}{figures}", flush=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import lookonce, show
-from pipeline.annotations.discovery import read_label
+from pipeline.annotations.candidates import read_label
 from pipeline.annotations.named import read_named_labels
 from pipeline.annotations.predictions import read_predictions
 from pipeline.metrics.ap import average_precision

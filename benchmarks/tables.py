@@ -14,29 +14,36 @@ from benchmarks.inputs import add_latency, s3_server
 from pipeline import storage
 from pipeline.core.digest import fingerprint
 from pipeline.core.threads import threaded_map
-from pipeline.results.ledger import Ledger
-from pipeline.results.tables import UNIT_TABLES
+from pipeline.results import Output
 from pipeline.results.units import describe, table_file
 from pipeline.storage import parquet
 from tests.support.models import save_colour_model
 from tests.support.scenes import put, scene, shard, tar_bytes
 
+_NAMES_A_FILE = 50_000  # file systems limit hard links
+
 
 def grown(seed: Path, folder: Path, units: int, with_rows: bool = True) -> Path:
     """An OUTPUT as if the seed's one shard had been labelled under `units` names."""
-    ledger = Ledger(str(shutil.copytree(seed, folder / "out")))
+    ledger = Output(shutil.copytree(seed, folder / "out")).ledger
     [unit] = [unit for unit in ledger.units.values() if not unit.labelled]
     [covered] = unit.covered
-    rows = {name: parquet.read_table(table_file(ledger.output, name, unit)) for name in UNIT_TABLES}
+    rows = {name: parquet.read_table(table_file(ledger.output, name, unit)) for name in unit.tables}
     (folder / "in").mkdir()
     for number in range(units - 1):
         uri = f"{folder}/in/{number:06}.tar"
-        os.symlink(covered.uri, uri)
-        copy = replace(unit, id=fingerprint(number), **describe([covered._replace(uri=uri)]))
+        if number % _NAMES_A_FILE:
+            os.link(f"{folder}/in/{number - 1:06}.tar", uri)
+        else:
+            shutil.copy2(covered.name, uri)
+        copy = replace(unit, id=fingerprint(number), **describe([covered._replace(name=uri)]))
         ledger.units[copy.id] = copy
-        for name, table in rows.items() if with_rows else ():
+        for name, table in rows.items():
+            if not with_rows:  # a rerun only looks whether the files are there
+                Path(table_file(ledger.output, name, copy)).touch()
+                continue
             for column in {"image", "source"} & set(table.column_names):
-                renamed = pc.replace_substring(table[column], covered.uri, uri)
+                renamed = pc.replace_substring(table[column], covered.name, uri)
                 table = table.set_column(table.column_names.index(column), column, renamed)
             parquet.write_table(table_file(ledger.output, name, copy), table)
     ledger.save()
