@@ -114,7 +114,7 @@ def test_an_input_inside_an_uploaded_job_is_refused(detect, tmp_path, monkeypatc
 
 
 def test_large_pictures_bring_advice_on_tiles(detect, inputs):
-    assert not detect(put(inputs, labelled_files([0]))).notes
+    assert not detect(put(inputs, {"small.png": scene(0).png()})).notes
     large = scene(1).picture.resize((400, 240))
     large.save(inputs / "large.png")
     assert "Try --tile 640" in detect().notes[0]

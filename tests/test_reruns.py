@@ -86,7 +86,7 @@ def test_other_labels_are_never_mixed_in_by_surprise(detect, inputs, out, worse_
     assert set(table(out, "ap").model) == {first.model, second.model}
     third = detect(model=worse_model, relabel=True)
     assert lasting(out, "images").model.tolist() == [second.model, second.model, first.model]
-    assert third.tally.images == 1 and "could not reach 1 image" in third.notes[-1]
+    assert third.tally.images == 1 and "could not reach 1 image" in third.notes[0]
 
 
 def test_precision_and_workers_are_not_changes(detect, inputs):
@@ -117,10 +117,11 @@ def test_a_bad_shard_stays_unfinished_and_keeps_its_earlier_rows(detect, inputs,
 
 
 def test_one_bad_label_file_holds_back_only_its_own_image(detect, inputs, out):
+    put(inputs, labelled_files(range(3)) | {"00001.xml": b"<annotation>"})
     with pytest.raises(UnfinishedError, match=r"00001\.xml"):
-        detect(put(inputs, labelled_files(range(3)) | {"00001.xml": b"<annotation>"}))
+        detect(labels=inputs)
     assert sorted(table(out, "images").key) == ["00000.png", "00002.png"]
-    assert detect(put(inputs, {"00001.xml": scene(1).xml()})).tally.images == 1
+    assert detect(put(inputs, {"00001.xml": scene(1).xml()}), labels=inputs).tally.images == 1
 
 
 def test_too_many_bad_images_fail_the_run(detect, inputs, out):
@@ -209,7 +210,8 @@ def test_planning_makes_no_request_per_unit(detect, inputs, out, small_slices, m
         local.LocalStore, "read", lambda *given: reads.append(given) or real(*given)
     )
     detect()
-    assert len(reads) == 2  # the ledger and `ap`
+    assert sum(str(out) in uri for _, uri, _ in reads) == 2  # the ledger and `ap`
+    assert len(reads) < 20
 
 
 def test_tables_from_a_later_version_are_refused(detect, inputs, out):
