@@ -147,7 +147,7 @@ def test_a_hub_model_is_fetched_once_says_so_and_stays_at_its_revision(
     assert "Downloading model.safetensors of me/yolos" in said[0] and "compiles" in said[1]
     assert commit in str(table(tmp_path / "out", "runs").iloc[0].to_dict())
     assert server.downloads("model.safetensors") == 1
-    assert all("/resolve/" in path and "torch" not in agent for _, path, agent in server.requests)
+    assert all("/me/yolos/" in path and "torch" not in agent for _, path, agent in server.requests)
 
     server.push("me/yolos", hub.save_seeded_yolos(tmp_path / "second", seed=3))
     server.requests.clear()

@@ -1,10 +1,12 @@
 """A Hugging Face hub on loopback, which speaks as much of its protocol as downloads need."""
 
 import hashlib
+import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from huggingface_hub import constants
 
@@ -29,10 +31,18 @@ class Hub(ThreadingHTTPServer):
         return sum(method == "GET" and path.endswith(file) for method, path, _ in self.requests)
 
 
+def _entry(file):
+    name, data = file
+    entry = {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
+    large = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}
+    return entry if name.endswith(".json") else entry | {"lfs": large}
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests.append((self.command, self.path, self.headers["User-Agent"]))
-        name, _, rest = self.path[1:].partition("/resolve/")
+        path = urlsplit(self.path).path.removeprefix("/api/models")
+        name, action, rest = re.split("/(resolve|tree)/", path[1:], maxsplit=1)
         revision, _, file = map(unquote, rest.partition("/"))
         if name in self.server.gated:
             return self._answer(401, {"X-Error-Code": "GatedRepo"})
@@ -41,6 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
         if revision not in self.server.repositories[name]:
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         commit, files = self.server.repositories[name][revision]
+        if action == "tree":
+            return self._answer(200, {}, json.dumps([*map(_entry, files.items())]).encode())
         if file not in files:
             return self._answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         tag = hashlib.sha256(files[file]).hexdigest()

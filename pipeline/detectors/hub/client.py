@@ -5,12 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.storage.cache import hub_cache
 
 PREFIX = "hf:"
 _NAME = re.compile(r"hf:/*(?P<repository>[\w.-]+/[\w.-]+)/?(?:@(?P<revision>[\w./-]+))?", re.I)
+
+
+class File(NamedTuple):
+    sha256: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -56,16 +62,17 @@ class Repository:
                 return None
         return Path(path)
 
-    def describe(self, file: str) -> tuple[str, int] | None:
-        """A file's ETag and size, without its bytes. A large file's ETag is its SHA-256."""
-        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+    def listing(self) -> dict[str, File | None]:
+        """Every file's name. Of a large one, the hub also tells the hash and size."""
+        from huggingface_hub import HfApi, RepoFile
 
         with self._asking():
-            try:
-                found = get_hf_file_metadata(hf_hub_url(self.name, file, revision=self.revision))
-            except errors.RemoteEntryNotFoundError:
-                return None
-        return found.etag or "", found.size or 0
+            entries = list(HfApi().list_repo_tree(self.name, revision=self.revision))
+        return {
+            entry.path: File(entry.lfs.sha256, entry.size) if entry.lfs else None
+            for entry in entries
+            if isinstance(entry, RepoFile)
+        }
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -89,7 +96,10 @@ class Repository:
                 "it is private."
             ) from error
         except Exception as error:  # the client raises its HTTP library's errors as they are
+            cause = error.__cause__ or error
+            refused = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code
+            reason = f"status {refused}" if refused else type(cause).__name__
             raise LookonceError(
-                f"Cannot get {self} from Hugging Face ({type(error.__cause__ or error).__name__}). "
-                "Run once while online, or give --model a folder with its files."
+                f"Cannot get {self} from Hugging Face ({reason}). Check its name and run once "
+                "while online, or give --model a folder with its files."
             ) from error

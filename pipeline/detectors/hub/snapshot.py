@@ -6,25 +6,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.progress import Progress
-from pipeline.detectors.hub.client import Repository
+from pipeline.detectors.hub.client import File, Repository
 from pipeline.storage.cache import cached, file_hash, pin_file, pinned_path
 
 CONFIG, WEIGHTS, _SHARD_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _PROCESSOR, _IMAGE_PROCESSOR = "processor_config.json", "preprocessor_config.json"
 _VOCABULARIES = ("tokenizer.json", "merges.txt")
 _TOKENIZER = ("tokenizer_config.json", "special_tokens_map.json", "vocab.json", *_VOCABULARIES)
-
-
-class File(NamedTuple):
-    sha256: str
-    size: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,15 +88,13 @@ def _fetch(asked: Repository) -> Snapshot:
             "OpenVINO export, download that and give its path."
         )
     folder, repository = config.parent, replace(asked, revision=config.parent.name)
+    listed = repository.listing()
 
     def fetch(name: str) -> File | None:
-        if (folder / name).exists():
-            return _local_file(folder / name)
-        if name.endswith(".safetensors"):
-            described = repository.describe(name)
-            if described is None or re.fullmatch("[0-9a-f]{64}", described[0]):
-                return described and File(*described)
-        return _local_file(path) if (path := repository.download(name)) else None
+        if name.endswith(".safetensors") and listed.get(name):
+            return listed[name]
+        path = repository.download(name) if name in listed else None
+        return path and _local_file(path)
 
     return _read(folder, repository, fetch)
 
