@@ -33,8 +33,9 @@ def run(_photos: Path, scratch: Path) -> None:
 
     few = measure("5,000 images", 10, 500)
     measure("50,000 images", 100, 500)
-    measure("2 GB in 40 shards", 40, 500, 100_000)
-    measure("2 GB in one shard", 1, 20_000, 100_000)
+    small = measure("2 GB in 40 shards", 40, 500, 100_000)
+    large = measure("2 GB in one shard", 1, 20_000, 100_000)
+    show("one shard's rate, against 40", f"{large.rate / small.rate:.0%}")
     many = measure("2,010 shards of one image", 2010, 1)
     per_unit = (many.timed.driver_cpu_seconds - few.timed.driver_cpu_seconds) / 2000
     show("the driver's CPU time per unit", f"{1000 * per_unit:.1f} ms")

@@ -18,6 +18,15 @@ import psutil
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
 NODE_ADDRESS = "127.0.0.2"  # Ray would take 127.0.0.1 to mean the machine's outside address
+_NOTHING_TO_DO = (
+    "cluster_synced_files",
+    "initialization_commands",
+    "setup_commands",
+    "head_setup_commands",
+    "worker_setup_commands",
+    "head_start_ray_commands",
+    "worker_start_ray_commands",
+)
 
 
 def free_port():
@@ -179,12 +188,13 @@ class Cluster:
 class AutoscalingCluster(Cluster):
     """Ray's real autoscaler over a head with no cores. Its "cloud" is processes on this machine."""
 
-    def __init__(self, most, idle_seconds=600, **node_types):
+    def __init__(self, most, idle_seconds=600, version=2, **node_types):
         head = "f" * 51 + "00000"  # the id that Ray's stand-in provider expects
         super().__init__(
             PYTHONPATH=str(ROOT),
             RAY_FAKE_CLUSTER="1",
             AUTOSCALER_UPDATE_INTERVAL_S="1",
+            RAY_enable_autoscaler_v2=str(int(version == 2)),  # as `ray up` and KubeRay set it
         )
         self.environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # its nodes stay on loopback
         self._as_head = (
@@ -209,7 +219,10 @@ class AutoscalingCluster(Cluster):
             },
             "head_node_type": "ray.head.default",
             "available_node_types": types,
-            "auth": {},
+            "upscaling_speed": 1.0,
+            "file_mounts_sync_continuously": False,
+            **{name: {} for name in ("auth", "docker", "file_mounts")},
+            **{name: [] for name in _NOTHING_TO_DO},
         }
         (self.home / "autoscaling.yaml").write_text(json.dumps(config))
 
