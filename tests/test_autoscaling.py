@@ -54,7 +54,7 @@ class HeldRun:
 
 
 def test_detect_grows_to_three_cpu_nodes_and_replaces_one_that_is_killed(tmp_path):
-    with AutoscalingCluster(most=3, version=1, cpu={"CPU": 1}) as cluster:
+    with AutoscalingCluster(most=3, cpu={"CPU": 1}) as cluster:
         with HeldRun(tmp_path, units=24).on(cluster) as run:
             nodes = {node for node, *_ in run.await_workers(3)}
             assert len(nodes) == 3 and nodes == set(cluster.workers())
@@ -85,7 +85,7 @@ def test_detect_rents_only_the_gpus_that_it_uses_and_lets_them_go(tmp_path):
 
 def test_train_starts_from_zero_nodes_and_gives_up_on_gpus_that_never_come(tmp_path):
     source = put(tmp_path / "in", {"a.tar": shard(range(40))})
-    with AutoscalingCluster(most=3, cpu={"CPU": 1}) as cluster:
+    with AutoscalingCluster(most=3, version=1, cpu={"CPU": 1}) as cluster:
 
         def train(dest, *options, **settings):
             small = (

@@ -63,7 +63,9 @@ class Execution:
     Left alone, Ray Data asks the autoscaler for a spare worker's room even when the pool is as
     large as it may get, so that a node is rented and never used. Here the only demand is the
     pool's own pending actors. And where Ray would let busy actors finish after an error or an
-    interrupt, they are killed, since the run is about to give up its lease.
+    interrupt, they are killed, since the run is about to give up its lease. That is also the only
+    sure end: Ray forgets an actor that it has asked to exit, and if a thread then keeps Python from
+    finishing, the process outlives Ray itself.
     """
 
     def __init__(self, dataset: Any, watch: Callable[[int], None]) -> None:

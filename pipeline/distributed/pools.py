@@ -8,7 +8,7 @@ from typing import NamedTuple
 import ray
 
 from pipeline.core.errors import UsageError
-from pipeline.core.progress import SILENT, Progress
+from pipeline.core.progress import Progress
 from pipeline.detectors import Device
 from pipeline.distributed import internals
 from pipeline.distributed.waiting import wait_for_room
@@ -48,10 +48,6 @@ def first_capacity(device: Device, progress: Progress) -> Capacity:
     else:
         wait_for_room({"CPU": 1}, 1, progress)
     return Capacity(_free_cores(), int(ray.cluster_resources().get("GPU", 0)), can_grow)
-
-
-def measure_capacity() -> Capacity:
-    return first_capacity("auto", SILENT)
 
 
 def _free_cores() -> list[int]:

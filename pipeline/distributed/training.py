@@ -2,6 +2,7 @@
 
 import tempfile
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,9 +16,10 @@ from pipeline.core.errors import LookonceError, StorageError, UsageError
 from pipeline.core.progress import Progress
 from pipeline.detectors import Device
 from pipeline.distributed.examples import augment_on_cluster
-from pipeline.distributed.pools import Pool, measure_capacity, training_pool
+from pipeline.distributed.pools import Pool, first_capacity, training_pool
 from pipeline.distributed.relay import relayed
 from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles, require_shared
+from pipeline.distributed.waiting import wait_for_room
 from pipeline.training import peers
 from pipeline.training.plan import TrainPlan
 from pipeline.training.worker import run_worker
@@ -32,36 +34,52 @@ KEEP_FREED_MEMORY = {
 
 
 def gather_pool(device: Device, workers: int | None, progress: Progress) -> Pool:
-    """The pool to train on."""
-    return training_pool(measure_capacity(), device, workers)
+    """The pool to train on, once the cluster has room for all of it."""
+    pool = training_pool(first_capacity(device, progress), device, workers)
+    wait_for_room(pool.reserved, pool.size, progress)
+    return pool
 
 
 def train_on_cluster(plan: TrainPlan, pool: Pool, progress: Progress) -> None:
     """Ray Train restarts dead workers. They resume from our own checkpoint in DEST."""
     environment, start = DriverEnvironment.capture(), ShippedFiles.of(plan.start.pin())
-    reserved = {name: amount for name, amount in (("CPU", pool.cpus), ("GPU", pool.gpus)) if amount}
-    with relayed(progress) as remote_progress, tempfile.TemporaryDirectory() as scratch:
+    with relayed(progress) as remote_progress:
+        work = partial(_work, ray.put(plan), start, pool, environment, remote_progress)
+        for starts_left in reversed(range(MAX_RESTARTS + 1)):
+            try:
+                outcome = _fit(work, pool)
+                break
+            except ray.train.TrainingFailedError as error:
+                if not (starts_left and isinstance(error, ray.train.ControllerError)):
+                    cause = str(error).strip().splitlines()[-1]
+                    raise LookonceError(
+                        f"Training failed {MAX_RESTARTS + 1} times: {cause} "
+                        "Run again to resume, with --verbose for Ray's own logs."
+                    ) from error
+            wait_for_room(pool.reserved, pool.size, progress)
+    if isinstance(outcome, LookonceError):
+        raise outcome
+
+
+def _fit(work: Callable[[], LookonceError | None], pool: Pool) -> LookonceError | None:
+    """Raises `ControllerError` if the workers find no room. Ray would wait silently, for ever."""
+    failures = ray.train.FailureConfig(max_failures=MAX_RESTARTS, controller_failure_limit=0)
+    with tempfile.TemporaryDirectory() as scratch:
         trainer = TorchTrainer(
-            partial(_work, ray.put(plan), start, pool, environment, remote_progress),
+            work,
             scaling_config=ray.train.ScalingConfig(
-                num_workers=pool.size, use_gpu=pool.device == "cuda", resources_per_worker=reserved
+                num_workers=pool.size,
+                use_gpu=pool.device == "cuda",
+                resources_per_worker=pool.reserved,
             ),
             run_config=ray.train.RunConfig(
                 name=f"lookonce-{uuid.uuid4().hex[:8]}",
                 storage_path=scratch,
                 worker_runtime_env={"env_vars": KEEP_FREED_MEMORY},
-                failure_config=ray.train.FailureConfig(max_failures=MAX_RESTARTS),
+                failure_config=failures,
             ),
         )
-        try:
-            outcome = trainer.fit().return_value
-        except ray.train.TrainingFailedError as error:
-            raise LookonceError(
-                f"Training failed {MAX_RESTARTS + 1} times: {str(error).strip().splitlines()[-1]} "
-                "Run again to resume, with --verbose for Ray's own logs."
-            ) from error
-    if isinstance(outcome, LookonceError):
-        raise outcome
+        return trainer.fit().return_value
 
 
 def _work(

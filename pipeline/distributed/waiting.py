@@ -18,7 +18,7 @@ _CHECK_SECONDS = 2
 def wait_for_room(worker: dict[str, float], count: int, progress: Progress) -> None:
     """Return once `count` such workers fit. Until then, the autoscaler sees them as demand."""
     [(resource, amount)] = worker.items()
-    if sum(node.get(resource, 0) // amount for node in internals.free_by_node()) >= count:
+    if sum(int(node.get(resource, 0) / amount) for node in internals.free_by_node()) >= count:
         return
     noun = "GPU" if resource == "GPU" else "core"
     wanted = f"a {noun}" if count * amount <= 1 else f"{count * amount:g} {noun}s"

@@ -186,7 +186,10 @@ class Cluster:
 
 
 class AutoscalingCluster(Cluster):
-    """Ray's real autoscaler over a head with no cores. Its "cloud" is processes on this machine."""
+    """Ray's real autoscaler over a head with no cores. Its "cloud" is processes on this machine.
+
+    That cloud goes on listing a node that was killed, so only version 2 replaces it.
+    """
 
     def __init__(self, most, idle_seconds=600, version=2, **node_types):
         head = "f" * 51 + "00000"  # the id that Ray's stand-in provider expects
