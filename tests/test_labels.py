@@ -5,20 +5,22 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pipeline
+from pipeline.annotations.exports import WRITERS, Exported
 from pipeline.annotations.voc import parse_voc
 from pipeline.annotations.writing import voc_xml
 from pipeline.annotations.yolo import ClassList, parse_class_list, parse_yolo
+from pipeline.core.boxes import as_boxes
 from pipeline.core.errors import LabelError, LookonceError, UsageError
 from pipeline.core.pictures import Geometry
 from pipeline.core.records import TrueObject, Truth
 from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import find_input
 from tests.support.labels import account, objects
-from tests.support.scenes import coco_json, put, scene, tar_bytes
+from tests.support.scenes import HEIGHT, WIDTH, coco_json, put, scene, tar_bytes
 
 A, B = scene(1), scene(2)
 NAMES = b"red\ngreen\nblue\n"
@@ -266,3 +268,31 @@ def test_public_data_sets_as_they_come(data):
         ]
     sizes = [len(objects(data / "bccd.tar", split=split)) for split in ("train", "val", "test")]
     assert sizes == [205, 87, 72]
+
+
+CLASS_NAMES = ["cat", "no", "007", "Café & <bar>", "dining table"]
+pixel = st.integers(0, 90)
+drawn = st.lists(st.tuples(st.sampled_from(CLASS_NAMES), pixel, pixel, pixel, pixel), max_size=4)
+
+
+@pytest.mark.parametrize("format", WRITERS)
+@settings(max_examples=15)
+@given(st.lists(drawn, min_size=1, max_size=3))
+def test_what_is_exported_is_read_back(format, tmp_path_factory, rows):
+    folder, written = tmp_path_factory.mktemp("export"), {}
+    for number, row in enumerate(rows):
+        written[f"{number}.png"] = [
+            (name, [min(a, c), min(b, d), max(a, c) + 2, max(b, d) + 2]) for name, a, b, c, d in row
+        ]
+        put(folder, {f"images/{number}.png": b""})
+    images = [exported(name, boxes) for name, boxes in written.items()]
+    WRITERS[format](str(folder), CLASS_NAMES, images)
+    assert objects(folder) == objects(folder / "images", labels=folder) == written
+    assert all(sample.truth.model_labelled for sample in read_input(find_input(folder)))
+
+
+def exported(name, boxes):
+    classes, corners = [name for name, _ in boxes], as_boxes([box for _, box in boxes])
+    return Exported(
+        name, name, WIDTH, HEIGHT, "m", classes, [0.5] * len(boxes), [None] * len(boxes), corners
+    )

@@ -14,6 +14,7 @@ class Note(Enum):
 
     UNREADABLE = "Left out {files} that could not be read."
     FOREIGN = "Left out {files} in a form that lookonce does not read:"
+    SCORED = "Left out {files} whose scores show that a model drew the boxes:"
     VOID = "Left {images} unlabelled, for shapes that make no box:"
     MARKS = "Left out points, lines and the like beside the boxes of {images}:"
     NUMBERED = "Classes go by their numbers in {files}, for want of a list of names:"
@@ -79,7 +80,9 @@ class LabelAccount:
         return [printable(line) for line in lines]
 
     def _keep(self, note: Note, examples: list[str]) -> None:
-        self.examples[note] = [*self.examples.get(note, []), *examples][:_EXAMPLES]
+        self.examples[note] = list(dict.fromkeys([*self.examples.get(note, []), *examples]))[
+            :_EXAMPLES
+        ]
 
 
 def _entries(count: int) -> str:

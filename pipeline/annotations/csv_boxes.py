@@ -9,7 +9,6 @@ from itertools import islice
 from pipeline.annotations.parsing import class_name_of, flag, number, parsing
 from pipeline.annotations.shapes import Drawing, LabelEntry, Size, around, in_fractions, size_of
 from pipeline.annotations.voc import CORNERS, from_voc_corners
-from pipeline.core.errors import LabelError
 from pipeline.core.kinds import Kind, kind_of
 from pipeline.core.records import TrueObject
 
@@ -18,7 +17,7 @@ EXPECTED = "CSV with the columns filename, class, xmin, ymin, xmax and ymax"
 _HEADINGS = {
     "image": ("filename", "imagepath", "imagename", "image", "file", "path", "imageid", "frame"),
     "class": ("class", "classname", "label", "labelname", "category", "name"),
-    **{corner: (corner,) for corner in CORNERS},
+    **{name: (name, short) for name, short in zip(CORNERS, ("x1", "y1", "x2", "y2"), strict=True)},
     "width": ("width", "imagewidth"),
     "height": ("height", "imageheight"),
     "score": ("score", "confidence", "conf"),
@@ -27,7 +26,11 @@ _HEADINGS = {
 }
 _REQUIRED = ("image", "class", *CORNERS)
 _TITLE_ROWS = 10
-_BOX_HEADING = re.compile(r"(?<![a-z])(x_?min|x_?1|b_?box|region_shape|x_?cent|rectanglelabels)")
+_BOX_HEADING = re.compile(r"(?<![a-z])(x_?min|y_?2|b_?box|region_shape|x_?cent|rectanglelabels)")
+
+
+class ScoredError(Exception):
+    """The rows are a model's detections."""
 
 
 def is_class_table(name: str) -> bool:
@@ -64,8 +67,8 @@ def parse_csv(data: bytes, where: str, class_names: Mapping[str, str]) -> list[L
         with parsing(f"{where}, line {line} ({image})", EXPECTED):
             if not image:
                 raise ValueError("no image is named")
-            if row.get("score") and _number(row["score"]) < 1:
-                raise LabelError(f"{where} has scores, so it holds a model's boxes and not labels.")
+            if row.get("score") and 0 < _number(row["score"]) < 1:
+                raise ScoredError
             drawing = drawings.setdefault(image, Drawing())
             _draw(row, drawing, class_names)
             sides = (row.get(side) and _number(row[side]) for side in ("width", "height"))

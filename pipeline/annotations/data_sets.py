@@ -52,10 +52,7 @@ def read_data_set(
     if suffix == "json":
         return _read_json(data, where, expected)
     if suffix in ("csv", "tsv"):
-        if not csv_boxes.may_hold_boxes(data):
-            return None
-        rows = csv_boxes.parse_csv(data, where, class_lists.codes() if b"/m/" in data else {})
-        return DataSetFile(Rank.CSV, rows) if rows else FOREIGN
+        return _read_csv(data, where, class_lists)
     plain = data.replace(b"\0", b"")
     if b'"objects"' not in plain or b'"file_name"' not in plain:
         return FOREIGN if speaks_of_shapes(data) else None
@@ -68,6 +65,16 @@ def numbered(entries: list[LabelEntry]) -> Note | None:
     """A note, if the classes are bare numbers."""
     objects = (found for entry in entries if entry.truth for found in entry.truth.objects)
     return Note.NUMBERED if any(found.class_name.isdigit() for found in objects) else None
+
+
+def _read_csv(data: bytes, where: str, class_lists: ClassLists) -> DataSetFile | None:
+    if not csv_boxes.may_hold_boxes(data):
+        return None
+    try:
+        entries = csv_boxes.parse_csv(data, where, class_lists.codes() if b"/m/" in data else {})
+    except csv_boxes.ScoredError:
+        return DataSetFile(None, note=Note.SCORED)
+    return DataSetFile(Rank.CSV, entries) if entries else FOREIGN
 
 
 def _read_json(data: bytes, where: str, expected: bool) -> DataSetFile | None:

@@ -24,11 +24,12 @@ def read_json(data: bytes, where: str, labels: NamedLabels, saved: SavedPredicti
 
 def _read_megadetector(content: dict[str, Any], where: str, saved: SavedPredictions) -> None:
     with parsing(where, "MegaDetector's batch output"):
+        names = content["detection_categories"]
         for image in content["images"]:
             name = image["file"].replace("\\", "/")
             saved.in_fractions.add(name)
             for found in image.get("detections") or []:
-                class_name = content["detection_categories"][id_text(found["category"])]
+                class_name = class_name_of(names[id_text(found["category"])])
                 saved.add(name, class_name, number(found["conf"]), from_xywh(found["bbox"]))
 
 
@@ -64,7 +65,7 @@ def _read_coco(content: Any, where: str, labels: NamedLabels, saved: SavedPredic
             image, category = id_text(result["image_id"]), id_text(result["category_id"])
             saved.add(
                 result.get("file_name", "").replace("\\", "/") or images.get(image, image),
-                categories.get(category) or result.get("category_name") or category,
+                categories.get(category) or class_name_of(result.get("category_name") or category),
                 number(result["score"]),
                 from_xywh(result["bbox"]),
             )

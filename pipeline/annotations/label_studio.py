@@ -41,7 +41,7 @@ def parse_label_studio(tasks: list[Json], where: str) -> list[LabelEntry]:
     for position, task in enumerate(tasks, 1):
         with parsing(f"{where}, task {task.get('id', position)}", _EXPECTED):
             if annotation := task["predictions"][0] if ours else _submitted(task):
-                image = _path(_address(task["data"]))
+                image = _path(_address(task["data"], annotation["result"]))
                 drawings[image] = _drawing(annotation["result"])
     mark_if_only_tagged(list(drawings.values()))
     return [drawing.entry(image, None, True, ours) for image, drawing in drawings.items()]
@@ -72,12 +72,13 @@ def _submitted(task: Json) -> Json | None:
     return submitted[-1] if submitted else None
 
 
-def _address(data: Json) -> str:
+def _address(data: Json, results: list[Json]) -> str:
     """A project may call its picture anything, and keep other facts before it."""
     texts = [value for value in data.values() if isinstance(value, str)]
     pictures = [text for text in texts if kind_of(_path(text)) is Kind.IMAGE]
-    if data.get("image") in pictures:
-        return data["image"]
+    for key in (*(result.get("to_name", "") for result in results), "image"):
+        if data.get(key) in pictures:
+            return data[key]
     served = [text for text in pictures or texts if text.startswith("/") or "://" in text]
     address = next(iter(served or pictures), data.get("image"))
     if not isinstance(address, str):

@@ -37,7 +37,8 @@ def parse_labelme(data: bytes, where: str) -> LabelEntry | None:
 
 
 def _draw(shape: dict[str, Any], drawing: Drawing) -> None:
-    name, kind = class_name_of(shape["label"]), shape.get("shape_type") or "polygon"
+    name = class_name_of(shape["label"])
+    kind = (shape.get("shape_type") or "polygon").strip().lower()
     if name in _NOT_OBJECTS:
         return
     if kind in _OUTLINES:

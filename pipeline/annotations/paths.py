@@ -55,16 +55,15 @@ def as_uploaded(name: str) -> str:
 def places_of(image: str, subset: str, folder: str, named: bool) -> tuple[str, ...]:
     """Where an image may be that a label file in `folder` calls `image`, likeliest first.
 
-    `subset` is a folder that it may lie in. Labels that the user named are matched by their
-    endings anyway.
+    `subset` is a folder that it may lie in. Labels that the user `named` may fit an image in any
+    folder, so its bare name is not enough for them.
     """
     places = [image, f"{subset}/{image}"] if subset else [image]
+    parts = image.split("/")
+    if parts[0] in ("", "..") or parts[0].endswith(":"):  # another machine's path: try its ends
+        places += ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
     if not named:
-        parts = image.split("/")
-        # A path of another machine shares only its end with the image's path here.
-        is_foreign = parts[0] in ("", "..") or parts[0].endswith(":")
-        starts = range(1, len(parts)) if is_foreign else [len(parts) - 1]
-        places += ["/".join(parts[start:]) for start in starts]
+        places.append(parts[-1])
     return tuple(f"{folder}/{place}" if folder else place for place in dict.fromkeys(places))
 
 

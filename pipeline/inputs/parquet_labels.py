@@ -18,7 +18,7 @@ def labels_in_parquet(
     leaves = [table.schema.column(i).path.split(".") for i in range(len(table.schema))]
     boxes = {leaf[0] for leaf in leaves if not set(leaf).isdisjoint(hugging_face.BOX_KEYS)}
     if not images or "objects" not in boxes:
-        if images and (boxes or any(leaf[0] in ("objects", "annotations") for leaf in leaves)):
+        if boxes or any(leaf[0] in ("objects", "annotations") for leaf in leaves):
             account.note(Note.FOREIGN, uri)
         return {}
     columns = [

@@ -1,12 +1,13 @@
 """A data.yaml given as INPUT, which stands for the images that it points to."""
 
-import os
 import posixpath
 from collections.abc import Iterator, Sequence
+from urllib.parse import urlsplit
 
 from pipeline import storage
 from pipeline.annotations.candidates import read_limited
 from pipeline.annotations.data_yaml import Layout
+from pipeline.annotations.paths import shared_folder
 from pipeline.annotations.yolo import parse_dataset_yaml
 from pipeline.core.errors import UsageError
 from pipeline.core.limits import MAX_IMAGE_LABEL_BYTES
@@ -37,26 +38,27 @@ def list_data_set(
 
 def _tops(layout: Layout, places: Sequence[str], folder: str) -> Iterator[str]:
     """Folders that hold the data set, the one that is meant most literally first."""
-    scheme, _, home = folder.rpartition("://")
-
-    def exists(path: str) -> bool:
-        uri = f"{scheme}://{path}" if scheme else path
-        return bool(storage.stat(uri) or list_if_allowed(uri, recursive=True))
-
-    if not (scheme and posixpath.isabs(layout.top)):
-        top = posixpath.normpath(posixpath.join(home, layout.top))
-        exact = [posixpath.normpath(posixpath.join(top, place)) for place in places]
-        if found := [
-            path for path in exact if posixpath.isabs(path) != bool(scheme) and exists(path)
-        ]:
-            inside = all(f"{path}/".startswith(f"{top}/") for path in found)
-            above = (f"{path}/".rpartition("/images/")[0] or path for path in found)
-            common = top if inside else os.path.commonpath(list(above))
-            yield f"{scheme}://{common}" if scheme else common
-    if any(exists(f"{home}/{ending}") for place in places for ending in layout.endings(place)):
+    top = _join(folder, layout.top)
+    if found := [uri for place in places if _exists(uri := _join(top, place))]:
+        # Labels lie beside a folder called `images`, so the data set starts above that.
+        sets = [f"{uri}/".rpartition("/images/")[0] or uri for uri in found]
+        inside = all(f"{uri}/".startswith(f"{top}/") for uri in found)
+        yield top if inside else shared_folder(f"{uri}/" for uri in sets)
+    if any(_exists(f"{folder}/{end}") for place in places for end in layout.endings(place)):
         yield folder
     # Ultralytics keeps data sets in a folder of this name, and its `path` starts there.
-    for start in (home, posixpath.dirname(home)):
-        top = posixpath.normpath(posixpath.join(start, "datasets", layout.top))
-        if layout.top != "." and not posixpath.isabs(layout.top) and exists(top):
-            yield f"{scheme}://{top}" if scheme else top
+    if layout.top != "." and not posixpath.isabs(layout.top):
+        starts = (f"{folder}/datasets", f"{parent_of(folder)}/datasets")
+        yield from filter(_exists, (_join(start, layout.top) for start in starts))
+
+
+def _join(folder: str, path: str) -> str:
+    """A path from a folder. From a folder in a bucket, every path stays in that bucket."""
+    url = urlsplit(folder) if storage.is_remote(folder) else None
+    store = f"{url.scheme}://{url.netloc}" if url else ""
+    joined = posixpath.normpath(posixpath.join(folder.removeprefix(store) or "/", path))
+    return store + joined.rstrip("/")
+
+
+def _exists(uri: str) -> bool:
+    return bool(list_if_allowed(uri, recursive=True) or storage.stat(uri))

@@ -86,6 +86,8 @@ def evaluate(
             dict(zip(classes, np.bincount(class_place[image >= 0]).tolist(), strict=False))
         )
         run.tally.score_sum = float(score[image >= 0].sum())
+        if len(score) and run.mean_ap() == 0:
+            run.notes.append("No box found its object. Check the predictions' units and names.")
         run.record()
     return run
 
