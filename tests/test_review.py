@@ -1,6 +1,8 @@
-"""Thresholds, exports, corrections and packing: the way from detections back to training."""
+"""Exports and corrections: the way from detections back to training."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,20 +12,17 @@ from pycocotools.coco import COCO
 
 import pipeline
 from pipeline.core import boxes as box
-from pipeline.core.digest import content_hash
-from pipeline.core.errors import LookonceError, UsageError
+from pipeline.core.errors import UsageError
+from pipeline.core.provenance import original_hash
 from pipeline.inputs.sources import find_input, group_sources
-from pipeline.metrics.matching import Outcome
-from pipeline.metrics.thresholds import fit_thresholds
-from pipeline.results import Output
+from pipeline.report.page import write_report
 from pipeline.storage.parquet import BOX_COLUMNS
-from pipeline.training.dataset import survey
+from pipeline.training.dataset import Dataset, hold_out, refuse_overlap, survey
+from pipeline.workflows.promote import promote
 from tests.support.boxes import from_xywh
 from tests.support.models import save_colour_model
-from tests.support.results import lasting, table
+from tests.support.results import table
 from tests.support.scenes import (
-    COLOURS,
-    coco_json,
     encoded,
     labelled_files,
     put,
@@ -31,79 +30,9 @@ from tests.support.scenes import (
     shard,
     stored_with,
     tar_bytes,
-    zip_bytes,
 )
 
 FORMATS = ["coco", "yolo", "voc", "label-studio"]
-
-
-def test_thresholds_give_verdicts_without_running_the_network(detect, tmp_path, worse_model):
-    detect(put(tmp_path / "in", {"a.tar": shard(range(150), 3)}))
-    before = lasting(tmp_path / "out", "detections")
-    assert before.verdict.isna().all()
-    accepted = []
-    for target in (0.7, 0.95):
-        pipeline.calibrate(tmp_path / "out", tmp_path / "t.json", target_precision=target)
-        assert detect(thresholds=tmp_path / "t.json").tally.images == 0
-        rows = table(tmp_path / "out", "detections").query("verdict == 'accept'")
-        judged = rows.merge(table(tmp_path / "out", "matches"), on=["image", "label", *BOX_COLUMNS])
-        assert target <= (judged.outcome == "correct").mean() < target + 0.1
-        accepted.append(len(rows))
-    assert accepted[0] > accepted[1] > 100
-
-    detect(output=tmp_path / "fresh", thresholds=tmp_path / "t.json")
-    pd.testing.assert_frame_equal(*(lasting(tmp_path / n, "detections") for n in ("out", "fresh")))
-    exported = pipeline.export(
-        tmp_path / "out", tmp_path / "e", format="coco", accepted_only=True, images=False
-    )
-    assert exported.boxes == accepted[1]
-    with pytest.raises(UsageError, match="was fitted for"):
-        detect(output=tmp_path / "other", model=worse_model, thresholds=tmp_path / "t.json")
-
-
-def test_few_matches_are_pooled_and_cannot_promise_much(detect, tmp_path):
-    detect(put(tmp_path / "in", labelled_files(range(10))))
-    for target, reachable in ((0.9, True), (0.99, False)):
-        fits = pipeline.calibrate(
-            tmp_path / "out", tmp_path / "t", target_precision=target
-        ).classes.values()
-        assert [(fit.pooled, fit.threshold is not None) for fit in fits] == [(True, reachable)] * 3
-
-
-def test_calibration_leaves_out_what_the_model_was_trained_on(detect, tmp_path):
-    seen = [content_hash(scene(n).png()) for n in range(6)]
-    model = save_colour_model(tmp_path / "m", trained_on=seen)
-    detect(put(tmp_path / "in", labelled_files(range(6))), model=model)
-    with pytest.raises(UsageError, match="trained on every"):
-        pipeline.calibrate(tmp_path / "out", tmp_path / "t")
-    detect(put(tmp_path / "in", labelled_files(range(6, 10))), model=model)
-    assert pipeline.calibrate(tmp_path / "out", tmp_path / "t").images == 4
-
-
-def test_thresholds_hold_on_photos_that_they_were_not_fitted_on(dev_output):
-    held, figures = Output(dev_output), []
-    model, hashes = (
-        held.latest_model(),
-        np.sort(table(dev_output, "images").content_hash.to_numpy()),
-    )
-    for seed in range(20):
-        one, other = np.split(np.random.default_rng(seed).permutation(hashes), 2)
-        fits = fit_thresholds(held.ranking(model, other), model, 0.9, 0.2).classes
-        unseen = held.ranking(model, one).classes
-        outcomes = np.concatenate(
-            [
-                own.predictions.outcome[own.predictions.score >= (fits[name].threshold or 2)]
-                for name, own in unseen.items()
-            ]
-        )
-        right, truths = (
-            (outcomes == Outcome.CORRECT).sum(),
-            sum(len(own.truth_images) for own in unseen.values()),
-        )
-        figures.append([right / (outcomes != Outcome.IGNORED).sum(), right / truths])
-    precision, recall = np.mean(figures, 0)
-    print(precision, recall)
-    assert precision >= 0.88 and recall >= 0.35
 
 
 def test_the_review_queue_finds_the_mistakes(dev_output, tmp_path):
@@ -243,36 +172,94 @@ def test_an_export_leaves_out_changed_images_and_never_overwrites(labelled, tmp_
         pipeline.export(labelled, tmp_path / "export", format="voc")
 
 
-def test_packing_keeps_every_image_and_label(detect, place, tmp_path):
-    scenes = {f"{n}.png": scene(n, 3) for n in range(30)}
-    coco = {name: shown.png() for name, shown in scenes.items()} | {"l.json": coco_json(scenes)}
-    yolo = {
-        "0.png": scene(40).png(),
-        "0.txt": scene(40).yolo(),
-        "classes.txt": "\n".join(COLOURS).encode(),
+@pytest.mark.parametrize("format", FORMATS)
+def test_odd_names_and_very_wide_pictures_are_exported(format, detect, tmp_path):
+    odd = os.fsdecode(b"caf\xe9")
+    files = {
+        f"{odd}/{odd}.png": scene(0).png(),
+        f"{odd}.tar": tar_bytes({f"{odd}.png": scene(1).png()}),
+        "wide.tiff": encoded(scene(2).picture.resize((70_000, 8)), "TIFF"),
     }
-    put(
-        tmp_path / "in",
-        {"a.zip": zip_bytes(coco), "b.tar": tar_bytes(yolo), "0.jpg": scene(41).png()},
-    )
-    result = pipeline.pack(tmp_path / "in", f"{place}/packed", shard_mb=0.004)
-    assert (result.images, result.labelled) == (32, 31) and len(result.shards) > 2
-    detect(), detect(f"{place}/packed", tmp_path / "again")
-    pd.testing.assert_frame_equal(*(lasting(tmp_path / n, "ap") for n in ("out", "again")))
+    detect(put(tmp_path / "in", files))
+    result = pipeline.export(tmp_path / "out", tmp_path / odd, format=format)
+    assert (result.images, result.remarks) == (3, {})
+    sizes = sorted(Image.open(path).size for path in (tmp_path / odd / "images").iterdir())
+    assert sizes == [(160, 96), (160, 96), (70_000, 8)]
 
 
-def test_packed_shards_are_even(tmp_path):
-    pipeline.pack(
-        put(tmp_path / "in", {f"{n}.jpg": bytes(10_000) for n in range(101)}),
-        tmp_path / "to",
-        shard_mb=0.25,
-    )
-    sizes = [path.stat().st_size for path in (tmp_path / "to").iterdir()]
-    assert len(sizes) == 5 and max(sizes) < 1.1 * min(sizes)
+def corrected(export):
+    """The export's boxes, as CVAT would save them once a person had been through them."""
+    saved = json.loads((export / "annotations.json").read_text()) | {"info": {}}
+    return put(export.parent, {"corrected.json": json.dumps(saved).encode()}) / "corrected.json"
 
 
-def test_a_failed_pack_leaves_no_shards(tmp_path):
-    put(tmp_path / "in", {"a.tar": shard(range(20)), "b.tar": b"cut"})
-    with pytest.raises(LookonceError, match=r"b\.tar"):
-        pipeline.pack(tmp_path / "in", tmp_path / "to", shard_mb=0.002)
-    assert not list((tmp_path / "to").iterdir())
+def test_corrections_find_an_original_whose_name_is_not_utf8(detect, tmp_path):
+    detect(put(tmp_path / "in", {os.fsdecode(b"caf\xe9.png"): scene(0).png()}))
+    pipeline.export(tmp_path / "out", tmp_path / "export", format="coco")
+    assert detect(labels=corrected(tmp_path / "export")).mean_ap() == 1
+
+
+@pytest.fixture
+def copies(detect, tmp_path):
+    """Shards of what an export made of in/, whose every picture it has to re-encode."""
+    files = {f"{n}.jpg": stored_with(6, scene(n).picture) for n in range(30)}
+    files["wide.tiff"] = encoded(scene(30).picture.resize((70_000, 8)), "TIFF")
+    detect(put(tmp_path / "in", files))
+    pipeline.export(tmp_path / "out", tmp_path / "export", format="coco")
+    labels = corrected(tmp_path / "export")
+    pipeline.pack(tmp_path / "export/images", tmp_path / "copies", labels=labels)
+    pipeline.pack(tmp_path / "in", tmp_path / "originals", labels=labels)
+    return tmp_path / "copies"
+
+
+def test_a_model_has_seen_the_copies_of_what_it_was_trained_on(copies, detect, tmp_path):
+    seen = table(tmp_path / "out", "images").content_hash.tolist()
+    model = save_colour_model(tmp_path / "m", trained_on=seen)
+    detect(copies, tmp_path / "scored", model=model)
+    assert not set(table(tmp_path / "scored", "images").content_hash) & set(seen)
+    with pytest.raises(UsageError, match="trained on every"):
+        pipeline.calibrate(tmp_path / "scored", tmp_path / "t")
+    with pytest.raises(UsageError, match="neither model was trained on"):
+        promote(tmp_path / "registry", model, val=copies)
+
+    pipeline.export(tmp_path / "scored", tmp_path / "again", format="coco")
+    twice = (original_hash(path.read_bytes()) for path in (tmp_path / "again/images").iterdir())
+    assert sorted(twice) == sorted(seen)
+
+
+def test_training_keeps_a_copy_with_its_original(copies, tmp_path):
+    def dataset(*folders):
+        groups = [g for folder in folders for g in group_sources(find_input(folder).sources)]
+        return Dataset(
+            groups, None, [r for g in enumerate(groups) for r in survey(g, None, False)[0]]
+        )
+
+    train, held = hold_out(dataset(copies, tmp_path / "originals"))
+    for side in (train, held):
+        assert [record.group for record in side.records].count(0) == len(side) / 2 > 0
+    assert not {r.original for r in train.records} & {r.original for r in held.records}
+    with pytest.raises(UsageError, match="share 31 images"):
+        refuse_overlap(dataset(copies), dataset(tmp_path / "originals"))
+
+
+def test_a_model_trained_on_copies_has_seen_the_originals(
+    copies, detect, model, ray_cluster, tmp_path
+):
+    val = put(tmp_path / "val", labelled_files(range(50, 54)))
+    trained = pipeline.train(copies, tmp_path / "next", from_model=model, val=val, epochs=1)
+    detect(tmp_path / "originals", tmp_path / "scored", model=trained)
+    with pytest.raises(UsageError, match="trained on every"):
+        pipeline.calibrate(tmp_path / "scored", tmp_path / "t")
+
+
+@pytest.mark.parametrize("name", ["detections", "images", "matches"])
+def test_deleted_table_files_are_not_passed_over(name, detect, tmp_path):
+    detect(put(tmp_path / "in", {"a.tar": shard(range(5)), "b.tar": shard(range(5, 9))}))
+    next((tmp_path / "out" / name).rglob("*.parquet")).unlink()
+    with pytest.raises(UsageError, match="went missing"):
+        pipeline.export(tmp_path / "out", tmp_path / "export", format="coco")
+    with pytest.raises(UsageError, match="went missing"):
+        pipeline.calibrate(tmp_path / "out", tmp_path / "t")
+    assert "went missing" in Path(write_report(tmp_path / "out")).read_text()
+    detect()
+    assert pipeline.export(tmp_path / "out", tmp_path / "export", format="coco").images == 9

@@ -116,9 +116,8 @@ def write_label_studio(dest: str, classes: Sequence[str], images: Iterable[Expor
     indent(view)
     storage.write(f"{dest}/config.xml", tostring(view, encoding="utf-8") + b"\n")
 
-    served = (
-        dest if storage.is_remote(dest) else f"/data/local-files/?d={quote(storage.name_of(dest))}"
-    )
+    folder = quote(storage.name_of(dest), errors="surrogateescape")
+    served = dest if storage.is_remote(dest) else f"/data/local-files/?d={folder}"
     with storage.writing(f"{dest}/tasks.json") as file:
         file.write(b"[")
         for number, found in enumerate(images, 1):

@@ -60,7 +60,7 @@ def calibrate(
     config: o.Config = None,
 ) -> None:
     """Fit a threshold per class on OUTPUT's labelled images."""
-    from pipeline.cli.summaries import show_thresholds
+    from pipeline.cli.review_summaries import show_thresholds
     from pipeline.workflows.calibrate import calibrate
 
     show_thresholds(calibrate(output, file, target_precision=target_precision))

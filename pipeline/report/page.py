@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
@@ -13,13 +15,13 @@ from pipeline.core.names import counted, printable
 from pipeline.report import galleries
 from pipeline.report.accuracy import accuracy_of
 from pipeline.results import Output, Unit
-from pipeline.results.tables import RUNS
-from pipeline.storage import parquet
+from pipeline.results.history import recent_runs
 from pipeline.storage.files import PathLike
 
 _TREND_RUNS = 60
 _MOST_FAILURES = 100
 _MOST_CLASS_BARS = 30
+_MOST_WARNINGS = 5
 
 Row = dict[str, Any]
 
@@ -40,12 +42,13 @@ class Trend(NamedTuple):
         ]
 
 
-def write_report(output: PathLike) -> str:
-    """Write OUTPUT/report.html and return its address."""
+def write_report(output: PathLike, keep: str | None = None) -> str:
+    """Write OUTPUT/report.html on the last run, and return its address.
+
+    With `keep`, the page is on the run of that id, and the address is of a copy that stays.
+    """
     folder = storage.resolve(output)
-    runs = parquet.read_tables(
-        parquet.table_files(f"{folder}/runs")[-_TREND_RUNS:], RUNS
-    ).to_pylist()
+    runs = [row for row in recent_runs(folder, _TREND_RUNS) if row["run"] <= (keep or row["run"])]
     if not runs:
         raise UsageError(
             f"{output} holds no runs. Give the OUTPUT folder of detect, nightly or evaluate."
@@ -60,7 +63,8 @@ def write_report(output: PathLike) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
-    page = templates.get_template("page.html").render(
+    render = partial(
+        templates.get_template("page.html").render,
         output=printable(folder),
         run=run,
         worked=worked,
@@ -73,10 +77,22 @@ def write_report(output: PathLike) -> str:
         failures=_failures(held, units),
         colours=galleries,
         counted=counted,
+        damage=held.describe_damage(),
+        warnings=_earlier_warnings(runs),
+        kept={storage.name_of(entry.uri) for entry in storage.list_files(f"{folder}/reports")},
     )
-    uri = f"{folder}/report.html"
-    storage.write(uri, page.encode())
-    return uri
+    latest, kept = f"{folder}/report.html", f"{folder}/reports/{keep}.html"
+    if keep:
+        storage.write(kept, render(reports="").encode())
+    storage.write(latest, render(reports="reports/").encode())
+    return kept if keep else latest
+
+
+def _earlier_warnings(runs: Sequence[Row]) -> list[Row]:
+    """The failed and flagged runs of the week before the last run, newest first."""
+    since = runs[-1]["started_at"] - timedelta(days=7)
+    recent = (row for row in reversed(runs[:-1]) if row["started_at"] > since)
+    return [row for row in recent if row["status"] != "ok"][:_MOST_WARNINGS]
 
 
 def _trends(runs: Sequence[Row]) -> list[Trend]:

@@ -15,12 +15,12 @@ from pipeline.core.errors import UsageError
 from pipeline.core.kinds import suffix_of
 from pipeline.core.pictures import decode, open_image
 from pipeline.core.progress import SILENT, Progress
+from pipeline.core.provenance import encode_copy, original_hash
 from pipeline.core.threads import threaded_map
 from pipeline.inputs.originals import Originals
-from pipeline.results import Output
 from pipeline.results.reading import LabelledImage, doubt
 from pipeline.storage.files import PathLike
-from pipeline.workflows.places import empty_folder
+from pipeline.workflows.places import empty_folder, whole_output
 
 
 @dataclass
@@ -46,7 +46,7 @@ def export(
         raise UsageError(f"--format is {format!r}. Use one of {', '.join(WRITERS)}.")
     if review is not None and review < 1:
         raise UsageError(f"--review is {review}. It must be at least 1.")
-    held, result = Output.finished(output), ExportResult(empty_folder(dest))
+    held, result = whole_output(output), ExportResult(empty_folder(dest))
     units = held.units
     if accepted_only and not all(unit.thresholds for unit in units):
         raise UsageError(
@@ -102,9 +102,7 @@ def _copy_upright(dest: str, original: tuple[LabelledImage, bytes]) -> tuple[Lab
     header, geometry = open_image(data)
     suffix = {"JPEG": "jpg", "PNG": "png"}.get(header.format or "")
     if not suffix or geometry.orientation != 1 or header.mode not in ("RGB", "L"):
-        buffer, suffix = io.BytesIO(), "jpg"
-        decode(data)[0].save(buffer, "JPEG", quality=95)
-        data = buffer.getvalue()
+        data, suffix = encode_copy(decode(data)[0], original_hash(data))
     name = f"{export_stem(image.row['image'])}.{suffix}"
     storage.write(f"{dest}/images/{name}", data)
     return image, name

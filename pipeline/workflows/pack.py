@@ -8,20 +8,25 @@ from io import BytesIO
 from itertools import chain
 
 from pipeline import storage
+from pipeline.annotations.pairing import LabelOwners
 from pipeline.annotations.paths import anchor_of
 from pipeline.annotations.writing import voc_xml
-from pipeline.core.digest import content_hash
-from pipeline.core.errors import ImageError, LookonceError, UsageError
+from pipeline.core.digest import content_hash, fingerprint
+from pipeline.core.errors import ImageError, LabelError, LookonceError, ShardError, UsageError
 from pipeline.core.kinds import Kind, kind_of, without_suffix
+from pipeline.core.names import printable
 from pipeline.core.pictures import open_image
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
-from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import Input, find_input, no_images
+from pipeline.inputs.slices import read_slices
+from pipeline.inputs.sources import Input, find_input, group_sources, no_images
 from pipeline.storage.files import PathLike
-from pipeline.workflows.places import empty_folder
+from pipeline.workflows.pack_folder import PackFolder, Receipt, holding, require_new_or_unfinished
+from pipeline.workflows.places import lasting_folder
 
 DEFAULT_SHARD_MB = 60.0  # just under a unit, so that one actor reads a shard in one request
+
+Place = tuple[int, int, int]  # a group of sources, a slice of it, and a sample of that
 
 
 @dataclass
@@ -43,74 +48,120 @@ def pack(
     shard_mb: float = DEFAULT_SHARD_MB,
     progress: Progress = SILENT,
 ) -> PackResult:
-    """Image bytes are copied as they are. A failure removes the shards written so far."""
+    """Copy the images of `input`, with their labels, into tar shards under `dest`.
+
+    After a kill or a storage fault, the same call carries on. A fault in the input removes the
+    shards written so far, because the corrected input will be cut in other places.
+    """
     if not shard_mb > 0:
         raise UsageError(f"--shard-mb is {shard_mb:g}. It must be above 0.")
-    result = PackResult(empty_folder(dest))
-    found = find_input(input, labels=labels, split=split, exclude=exclude, skip=result.dest)
-    result.remarks += found.remarks
+    uri = lasting_folder(dest)
+    require_new_or_unfinished(uri)
+    exclude = [exclude] if isinstance(exclude, str) else exclude
+    found = find_input(input, labels=labels, split=split, exclude=exclude, skip=uri)
     total = max(1, sum(source.entry.size for source in found.sources))
-    even_share = total / -(-total // (shard_mb * 1e6))
-    progress.start("Packing", total)
-    try:
-        _write_shards(_members(found, result), even_share, result, progress)
-    except BaseException:
-        storage.delete(result.shards)  # a later run would take part of the input for all of it
-        raise
-    if not result.images:
-        raise no_images(input)
-    return result
+    even_share = total / max(1, -(-total // (shard_mb * 1e6)))
+    sources = [(s.entry.uri, s.entry.version, s.labels_version, s.splits) for s in found.sources]
+    with holding(uri, progress) as folder:
+        done = folder.begin(storage.resolve(input), fingerprint(sources, even_share))
+        packer = _Packer(found, folder, done)
+        progress.start("Packing", total - packer.image_bytes)
+        try:
+            packer.write_shards(even_share, progress)
+            if not packer.result.images:
+                raise no_images(input)
+        except (UsageError, ShardError, LabelError, ImageError):
+            folder.abandon()
+            raise
+        folder.finish()
+    return packer.result
 
 
-def _write_shards(
-    samples: Iterator[dict[str, bytes]], share: float, result: PackResult, progress: Progress
-) -> None:
-    packed = 0
-    for first in samples:
-        uri = f"{result.dest}/shard-{len(result.shards):06}.tar"
-        result.shards.append(uri)
-        with storage.writing(uri) as file, tarfile.open(fileobj=file, mode="w") as tar:
-            for members in chain([first], samples):
-                for name, data in members.items():
-                    info = tarfile.TarInfo(name)
-                    info.size = len(data)
-                    tar.addfile(info, BytesIO(data))
-                image_bytes = len(next(iter(members.values())))
-                packed += image_bytes
-                progress.advance(image_bytes, 1)
-                if packed >= share * len(result.shards):
-                    break
+class _Packer:
+    def __init__(self, found: Input, folder: PackFolder, done: Sequence[Receipt]) -> None:
+        self._found, self._folder = found, folder
+        self.result = PackResult(folder.uri, remarks=found.remarks.copy())
+        self.image_bytes = 0
+        # An image is named by the path that led to it, even through a linked folder.
+        self._paths = {
+            printable(source.name): printable(source.entry.uri.removeprefix(found.root + "/"))
+            for source in found.sources
+        }
+        self._taken = {hash(anchor_of(name)) for receipt in done for name in receipt.names}
+        self._owners = LabelOwners()
+        for receipt in done:
+            self._count(receipt)
+            for claim in receipt.claims:
+                self._owners.claim(*claim)
+        self._last = tuple(done[-1].last if done else Receipt.last)
 
+    def write_shards(self, share: float, progress: Progress) -> None:
+        samples = self._remaining()
+        for first in samples:
+            number, receipt = len(self.result.shards), Receipt()
+            uri = self._folder.shard(number)
+            with storage.writing(uri) as file, tarfile.open(fileobj=file, mode="w") as tar:
+                for receipt.last, sample in chain([first], samples):
+                    for name, data in self._members(sample, receipt):
+                        info = tarfile.TarInfo(name)
+                        info.size = len(data)
+                        tar.addfile(info, BytesIO(data))
+                    receipt.image_bytes += len(sample.data)
+                    progress.advance(len(sample.data), 1)
+                    if self.image_bytes + receipt.image_bytes >= share * (number + 1):
+                        break
+            self._folder.record(number, receipt)
+            self._count(receipt)
 
-def _members(found: Input, result: PackResult) -> Iterator[dict[str, bytes]]:
-    taken: set[int] = set()
-    for sample in read_input(found):
+    def _count(self, receipt: Receipt) -> None:
+        result = self.result
+        result.shards.append(self._folder.shard(len(result.shards)))
+        result.images += len(receipt.names)
+        result.labelled += receipt.labelled
+        result.remarks.update(receipt.remarks)
+        self.image_bytes += receipt.image_bytes
+
+    def _remaining(self) -> Iterator[tuple[Place, Sample]]:
+        last_group, last_part, _ = self._last
+        for group, sources in enumerate(group_sources(self._found.sources)):
+            if group < last_group:
+                continue
+            packed = range(last_part if group == last_group else 0)
+            for piece in read_slices(sources, self._found.labels, packed):
+                for failure in piece.failures.values():
+                    raise LookonceError(failure)
+                for index, sample in enumerate(piece.samples):
+                    if (place := (group, piece.part, index)) > self._last:
+                        yield place, sample
+
+    def _members(self, sample: Sample, receipt: Receipt) -> Iterator[tuple[str, bytes]]:
         if sample.fault:
-            raise LookonceError(f"{sample.image}: {sample.fault}. Leave it out with --exclude.")
-        name = _member_name(sample, found.root)
-        while hash(anchor_of(name)) in taken:  # or it would get another image's labels
+            raise ImageError(f"{sample.image}: {sample.fault}. Leave it out with --exclude.")
+        if sample.label_id:
+            receipt.claims.append((sample.label_id, sample.image, content_hash(sample.data)))
+            self._owners.claim(*receipt.claims[-1])
+        name = self._member_name(sample)
+        receipt.names.append(name)
+        yield name, sample.data
+        if sample.truth is None:
+            return
+        try:
+            _, geometry = open_image(sample.data)
+        except ImageError:
+            receipt.remarks["an unreadable image was packed without its labels"] += 1
+            return
+        truth, remarks = sample.truth.fitted(geometry)
+        receipt.remarks.update(remarks)
+        receipt.labelled += 1
+        yield f"{without_suffix(name)}.xml", voc_xml(name, replace(truth, size=geometry[:2]))
+
+    def _member_name(self, sample: Sample) -> str:
+        """The image's own path, made unique, and safe for whoever unpacks the shard."""
+        path = self._paths.get(sample.image, sample.key)
+        name = "/".join(part.lstrip(".") for part in path.split("/") if part.strip(".")) or "image"
+        name = name if kind_of(name) is Kind.IMAGE else f"{name}.jpg"
+        while hash(anchor_of(name)) in self._taken:  # or it would get another image's labels
             stem = without_suffix(name)
             name = f"{stem}-{content_hash(sample.image.encode())[:8]}{name[len(stem) :]}"
-        taken.add(hash(anchor_of(name)))
-        members = {name: sample.data}
-        result.images += 1
-        if sample.truth is not None:
-            try:
-                _, geometry = open_image(sample.data)
-            except ImageError:
-                result.remarks["an unreadable image was packed without its labels"] += 1
-            else:
-                truth, remarks = sample.truth.fitted(geometry)
-                members[f"{without_suffix(name)}.xml"] = voc_xml(
-                    name, replace(truth, size=geometry[:2])
-                )
-                result.remarks.update(remarks)
-                result.labelled += 1
-        yield members
-
-
-def _member_name(sample: Sample, root: str) -> str:
-    """The image's own path, made safe for whoever unpacks the shard."""
-    path = sample.image.removeprefix(root + "/") if sample.image == sample.source else sample.key
-    name = "/".join(part.lstrip(".") for part in path.split("/") if part.strip(".")) or "image"
-    return name if kind_of(name) is Kind.IMAGE else f"{name}.jpg"
+        self._taken.add(hash(anchor_of(name)))
+        return name

@@ -1,9 +1,10 @@
-"""Checks on where results are to be written."""
+"""Checks on the places that a command reads and writes."""
 
 import os
 
 from pipeline import storage
 from pipeline.core.errors import UsageError
+from pipeline.results import Output
 from pipeline.storage.files import PathLike
 
 _JOB_UPLOAD = "/runtime_resources/working_dir_files/"
@@ -42,3 +43,11 @@ def empty_folder(path: PathLike) -> str:
     if storage.list_files(uri):
         raise UsageError(f"{path} already holds files. Give a new or empty folder.")
     return uri
+
+
+def whole_output(path: PathLike) -> Output:
+    """Open an OUTPUT for a command whose result would pass for all of it."""
+    held = Output.finished(path)
+    if damage := held.describe_damage():
+        raise UsageError(f"Part of {path} is missing. {damage}")
+    return held
