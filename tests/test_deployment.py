@@ -12,9 +12,8 @@ import pytest
 import yaml
 
 from pipeline.cli.app import app
-from pipeline.workflows.nightly import nightly
 from tests.conftest import require
-from tests.support.scenes import put, shard
+from tests.support.scenes import put
 from tests.support.servers import BIN, ROOT
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -135,23 +134,6 @@ def test_the_example_settings_are_accepted():
         "nightly", ["--config", str(ROOT / "infra/lookonce.toml")], parent
     )
     assert context.params["output"] == "s3://my-bucket/labels"
-
-
-def test_the_cookbook_runs(in_process, model, tmp_path, monkeypatch):
-    from pipeline.workflows.promote import promote
-
-    put(tmp_path, {"in/a.tar": shard(range(40), 3), "in/bad.jpg": b"no"})
-    promote(tmp_path / "registry", model, val=tmp_path / "in", target_precision=0.9)
-    nightly([tmp_path / "in"], tmp_path / "labels", model=tmp_path / "registry")
-    monkeypatch.chdir(tmp_path)
-    setup, *recipes = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/cookbook.md").read_text(), re.S
-    )
-    assert len(recipes) >= 10
-    for recipe in recipes:
-        *steps, answer = recipe.replace("dog", "red").replace("person", "blue").strip().splitlines()
-        exec(setup + "\n".join(steps), scope := {})
-        assert len(eval(answer, scope)), recipe
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -53,7 +53,8 @@ def kill_tree(process):
         for victim in [*psutil.Process(process.pid).children(recursive=True), process]:
             with suppress(psutil.NoSuchProcess):
                 victim.send_signal(signal.SIGKILL)
-    process.wait()
+    if isinstance(process, subprocess.Popen):  # another's child stays a zombie until it is reaped
+        process.wait()
 
 
 class S3Server:
