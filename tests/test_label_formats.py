@@ -318,10 +318,20 @@ def test_xml_in_an_old_code_page_says_to_save_it_as_utf8(xml, tmp_path):
         ("wheat.csv", b'image_id,bbox\na,"[1, 2, 3, 4]"'),
         ("export.ndjson", b'{"data_row": {}, "bounding_box": {}}'),
         ("train.tfrecord", b"\0"),
+        ("_annotations.txt", b"a.png 40,24,80,48,0 1,2,3,4,1"),
+        ("yolo/a.txt", b"0 .5 .5 .1 .1"),
     ],
 )
 def test_labels_in_another_form_are_named(name, content, tmp_path):
     assert read(tmp_path, {name: content}) is None
     assert name in account(tmp_path)
-    with pytest.raises((UsageError, LabelError), match=name):
+    with pytest.raises((UsageError, LabelError), match=name.rpartition("/")[2]):
         find_input(tmp_path, labels=tmp_path / name)
+
+
+def test_cocos_other_tasks_are_named_only_where_they_are_all_there_is(tmp_path):
+    labels = coco({"bbox": [40, 24, 40, 24]})
+    assert read(tmp_path, {"person_keypoints_x.json": labels}) is None
+    assert "person_keypoints_x.json" in account(tmp_path)
+    assert read(tmp_path, {"instances_x.json": labels}) == DOG
+    assert "person_keypoints_x.json" not in account(tmp_path)

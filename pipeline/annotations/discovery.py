@@ -83,6 +83,10 @@ class Discovery:
     def _image_anchors(self) -> set[Anchor]:
         return {anchor_of(stem + ".jpg") for stem in self._image_stems}
 
+    @cached_property
+    def _image_names(self) -> set[str]:
+        return {anchor[-1] for anchor in self._image_anchors}
+
     def _lies_beside_image(self, path: str) -> bool:
         return without_image_suffix(without_suffix(path)) in self._image_stems
 
@@ -103,10 +107,11 @@ class Discovery:
     def _find_json(self) -> None:
         paths = list(self._with_suffix("json"))
         forms = forms_of(list(filter(self._lies_beside_image, paths)), self.files, folder_of)
+        has_instances = any(name_of(path).lower().startswith("instances_") for path in paths)
         for path in paths:
             form = forms.get(path, Form.DATA_SET)
             if name_of(path).lower().startswith(_COCO_WITHOUT_OBJECTS) and len(self.files) > 1:
-                continue
+                form = Form.OTHER if has_instances else Form.FOREIGN
             if form is Form.DATA_SET:
                 self._read(path)
             elif form is Form.ONE_IMAGE:
@@ -122,7 +127,7 @@ class Discovery:
             folders = path.lower().split("/")[-3:-1]
             in_labels = any(_TEXT_FOLDER.fullmatch(folder) for folder in folders)
             if not self._has_image(path) and (
-                not (self._named or in_labels) or _is_list_or_readme(path)
+                _is_list_or_readme(path) or not (self._named or in_labels or self._may_stray(path))
             ):
                 continue
             try:
@@ -145,6 +150,11 @@ class Discovery:
 
     def _has_image(self, path: str) -> bool:
         return any(anchor_of(place) in self._image_anchors for place in places_beside(path))
+
+    def _may_stray(self, path: str) -> bool:
+        """Whether text that no layout gives an image may still be labels, to tell the user of."""
+        name = anchor_of(without_suffix(path))[-1]
+        return "annot" in name or name in self._image_names
 
     def _no_class_list(self, path: str) -> LabelError:
         return LabelError(
