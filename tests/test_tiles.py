@@ -13,7 +13,11 @@ from pipeline.core.records import Detections, Prediction
 from pipeline.core.tiles import OVERLAP, tile_windows
 from pipeline.detectors.catalogue import open_model
 from pipeline.detectors.merging import merge_views
-from pipeline.detectors.tiling import TiledDetector
+from pipeline.detectors.tiling import TiledDetector, tile_of
+from pipeline.workflows.promote import promote
+from pipeline.yolov1.spec import ModelCard
+from pipeline.yolov1.weights import save_network
+from tests.support.models import colour_network
 from tests.support.scenes import encoded, scene, stored_with
 
 seeds = st.integers(0, 2**32 - 1)
@@ -107,6 +111,13 @@ def test_tiles_find_what_the_whole_picture_misses_among_broken_and_small_files(
         np.testing.assert_allclose(results[n].detections.boxes, [[576, 224, 608, 256]], atol=0.5)
     np.testing.assert_allclose(results[4].detections.boxes, untiled[4].detections.boxes, atol=1e-4)
     np.testing.assert_array_equal(results[4].detections.scores, untiled[4].detections.scores)
+
+
+def test_a_model_that_learnt_from_tiles_runs_on_them_unless_told(tmp_path):
+    save_network(str(tmp_path / "m"), colour_network(), ModelCard(name="m", tile=128))
+    assert [tile_of(open_model(tmp_path / "m", tile=t)) for t in (None, 256, 0)] == [128, 256, 0]
+    promote(tmp_path / "registry", tmp_path / "m", tile=0)
+    assert tile_of(open_model(tmp_path / "registry")) == 0
 
 
 def test_tiling_is_part_of_a_models_id_however_it_is_put_together():

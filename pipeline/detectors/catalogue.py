@@ -48,7 +48,7 @@ def open_model(
     elif find is not None:
         raise hub.cannot_find(model.id)
     elif isinstance(model, ModelFile):
-        model = YoloV1Model(model)
+        model = _yolov1(model)
     if tile is not None:
         model = with_tiles(model, tile)
     return model if classes is None else keep_classes(model, classes)
@@ -90,17 +90,22 @@ def _with_fixed_classes(name: str, path: Path | None) -> Model:
     if name == coco.NAME:
         return coco.CocoModel()
     if name in bundled_names():
-        return YoloV1Model(open_model_file(name))
+        return _yolov1(open_model_file(name))
     if path and exported.recognises(path):
         return exported.open_export(path, name)
     if path:
-        return YoloV1Model(read_model_file(path, name))
+        return _yolov1(read_model_file(path, name))
     if current := Registry(storage.resolve(name)).current():
         return open_version(current)
     raise UsageError(
         f"There is no model at {name}. Give one of {', '.join(built_in_names())}, "
         "hf:OWNER/NAME, a model file or folder, a finished training folder, or a registry."
     )
+
+
+def _yolov1(file: ModelFile) -> Model:
+    """One that learnt from tiles runs on tiles."""
+    return with_tiles(YoloV1Model(file), file.card.tile or 0)
 
 
 def _on_this_machine(uri: str) -> Path | None:

@@ -12,19 +12,16 @@ import numpy as np
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import ImageError, LookonceError
-from pipeline.core.pictures import Geometry, Picture
-from pipeline.core.records import Detections, Prediction
-from pipeline.detectors.processing import NOT_FINITE, Processing, processing_of
-from pipeline.yolov1.spec import ModelSpec
+from pipeline.core.pictures import Picture
+from pipeline.core.records import Prediction
+from pipeline.detectors.processing import NOT_FINITE, Processing
 
 #: Pixels [1, height, width, 3] to a graph's outputs. Threads call it at once.
 Runner = Callable[[Array], Sequence[Array]]
 
 
 class CpuDetector:
-    def __init__(self, processing: Processing | ModelSpec, run: Runner, threads: int) -> None:
-        if isinstance(processing, ModelSpec):
-            processing = processing_of(processing)
+    def __init__(self, processing: Processing, run: Runner, threads: int) -> None:
         self._processing, self._run = processing, run
         self._pool = ThreadPoolExecutor(threads)
 
@@ -46,11 +43,3 @@ class CpuDetector:
 def require_finite(outputs: Sequence[Array]) -> None:
     if not all(np.isfinite(output).all() for output in outputs):
         raise LookonceError(NOT_FINITE)
-
-
-def detections_of(
-    boxes: Array, scores: Array, geometry: Geometry, floor: float, spec: ModelSpec
-) -> Detections:
-    """One image's decoded grid, boxes [M, 4] and scores [M, C], as its final detections."""
-    require_finite([boxes, scores])
-    return processing_of(spec).finish([boxes, scores], geometry, floor)

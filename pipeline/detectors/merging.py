@@ -18,7 +18,7 @@ from pipeline.core.records import Detections
 #: Weaker boxes change no other box, so a result above this does not depend on the score floor.
 VOTING_SCORE = 0.05
 _SAME_OBJECT_IOU = 0.5
-_SEAM_MARGIN = 0.02  # a side this near a seam, as a share of the tile, was cut by it
+_SEAM_MARGIN = 0.05  # a side this near a seam, as a share of the tile, was cut by it
 _UNFINISHED = 0.5  # scales the score of an object that reaches a seam and is not seen beyond it
 _BEST_VOTES = 1.0  # the extra weight of an object's best score, in its mean over the views
 _WHOLE = 0.1

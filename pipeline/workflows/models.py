@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pipeline import storage
-from pipeline.annotations.discovery import read_limited
+from pipeline.annotations.candidates import read_limited
 from pipeline.annotations.yolo import parse_class_list
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import ImageError, UsageError
