@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pipeline.cli.terminal import show
 from pipeline.core.names import counted
 from pipeline.metrics.ap import PROTOCOLS
-from pipeline.metrics.thresholds import Thresholds
 from pipeline.results.runs import Run
 from pipeline.yolov1.files import ModelFile
 
@@ -53,6 +52,8 @@ def show_run(run: Run) -> None:
     show_remarks(tally.remarks)
     for note in run.notes:
         show(note)
+    for flag in run.flags:
+        show(f"flagged: {flag}")
     if tally.images or run.skipped_images:
         table = f"{run.output}/{'ap' if run.command == 'evaluate' else 'detections'}"
         show(f"\nimport pandas as pd; pd.read_parquet({table!r})")
@@ -79,21 +80,6 @@ def _show_ap(run: Run) -> None:
             ],
         ]
     )
-
-
-def show_thresholds(thresholds: Thresholds) -> None:
-    show(
-        f"Thresholds for {percent(thresholds.target_precision)}% precision, from "
-        f"{counted(thresholds.images, 'image')}"
-    )
-    rows: list[list[object]] = [["class", "threshold", "precision", "recall", "boxes", ""]]
-    for name, fit in thresholds.classes.items():
-        threshold = "unreachable" if fit.threshold is None else f"{fit.threshold:.3f}"
-        figures = percent(fit.precision), percent(fit.recall), f"{fit.accepted:,}"
-        rows.append([name, threshold, *figures, "pooled" if fit.pooled else ""])
-    show_table(rows)
-    if any(fit.threshold is None for fit in thresholds.classes.values()):
-        show("Where the target cannot be reached, every box goes to review. More labels may help.")
 
 
 def show_model(model: ModelFile, where: str) -> None:
