@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pipeline.workflows.forget import forget
     from pipeline.workflows.load_detector import load_detector
     from pipeline.workflows.models import load_model
+    from pipeline.workflows.nightly import nightly
     from pipeline.workflows.pack import pack
     from pipeline.workflows.train import train
 
@@ -32,6 +33,7 @@ __all__ = [
     "forget",
     "load_detector",
     "load_model",
+    "nightly",
     "pack",
     "train",
 ]

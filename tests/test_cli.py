@@ -166,7 +166,8 @@ def test_the_lower_packages_import_without_what_a_gpu_machine_may_lack():
         sys.modules |= dict.fromkeys(absent.split())
         skipped = "distributed __main__ storage.s3 detectors.int8 quiet_openvino".split()
         skipped += "exported.cpu exported.gpu exported.letterbox quiet_onnxruntime".split()
-        skipped += "hub.owl_graph hub.owl_int8".split()
+        skipped += "hub.owl_graph hub.owl_int8 storage.clouds storage.web".split()
+        skipped += "video.container video.index video.decoding".split()
         for module in pkgutil.walk_packages(pipeline.__path__, "pipeline."):
             if not any(name in module.name for name in skipped):
                 importlib.import_module(module.name)

@@ -113,6 +113,7 @@ class History(RuleBasedStateMachine):
         self.seeds, self.clock = itertools.count(), itertools.count(10**9)
         self.pictures, self.labels = {}, {False: {}, True: {}}  # by slot; True is under --labels
         self.damaged, self.unfinished = set(), set()
+        self.known_rows = {}
         self.held = {}  # rows by source, then by key
         put(self.named, {"spare.xml": xml(0)})
         (self.inputs / "sub").mkdir(parents=True)
@@ -338,10 +339,17 @@ class History(RuleBasedStateMachine):
     def fits(self, state, seen, is_damaged):
         if is_damaged != any(row.lost for row in state.values()) or seen.keys() - state.keys():
             return False
+        if any(row.truth == UNREADABLE for row in state.values()):
+            return False  # no run can have read that label
         whole = {key: row for key, row in state.items() if not row.lost}
         return all(seen.get(key) == self.rows_of(row) for key, row in whole.items())
 
     def rows_of(self, row):
+        if row not in self.known_rows:
+            self.known_rows[row] = self.work_out(row)
+        return self.known_rows[row]
+
+    def work_out(self, row):
         rows = {
             "images": [(content_hash(png(row.picture)), row.setup.model, row.truth is not None)]
         }

@@ -7,6 +7,7 @@ import typer
 
 import pipeline
 from pipeline.cli import labelling, models, results, training
+from pipeline.cli.nightly import NightlyCommand
 from pipeline.cli.options import SETTINGS
 
 
@@ -20,7 +21,8 @@ def _group(help: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for name, command in commands.items():
-        group.command(name, context_settings=SETTINGS)(command)
+        kind = NightlyCommand if name == "nightly" else None
+        group.command(name, context_settings=SETTINGS, cls=kind)(command)
     return group
 
 
