@@ -30,7 +30,7 @@ class HeldRun:
     def on(self, cluster, **options):
         arguments = detect_command(self.input, self.output, 0.3, self.gate, **options)
         driver = subprocess.Popen(arguments, env=cluster.environment, stdout=subprocess.PIPE)
-        self._driver = driver
+        self._processes = driver, *cluster.nodes
         try:
             yield self
             (self.gate / "open").touch()
@@ -46,7 +46,7 @@ class HeldRun:
         """Each worker's node, process and number of GPUs."""
 
         def arrived():
-            assert self._driver.poll() is None
+            assert all(process.poll() is None for process in self._processes)
             workers = [path.name.split("-") for path in self.gate.iterdir()]
             return len(workers) >= count and workers
 

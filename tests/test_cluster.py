@@ -162,6 +162,15 @@ def test_keys_stay_out_of_arguments_and_temporary_ones_yield_to_a_workers_own(
     assert boto3.Session().get_credentials().access_key == used
 
 
+def test_other_clouds_settings_reach_workers_but_not_the_drivers_files(ray_cluster, monkeypatch):
+    monkeypatch.setattr(connection, "_embedded", False)
+    monkeypatch.setattr(os, "environ", {"AZURE_STORAGE_KEY": "k", "GOOGLE_SERVICE_ACCOUNT": "/f"})
+    environment = shipping.DriverEnvironment.capture()
+    os.environ.clear()
+    environment.adopt()
+    assert os.environ == {"AZURE_STORAGE_KEY": "k"}
+
+
 def test_files_of_several_chunks_arrive_whole(ray_cluster, monkeypatch, tmp_path):
     monkeypatch.setattr(connection, "_embedded", False)
     monkeypatch.setattr(shipping, "_CHUNK_BYTES", 1000)

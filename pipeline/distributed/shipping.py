@@ -23,6 +23,13 @@ _SETTINGS = (
     "AWS_REQUEST_PAYER",
 )
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_OTHER_CLOUDS = ("AZURE_", "GOOGLE_")
+_DRIVERS_FILES = (
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_SERVICE_ACCOUNT_PATH",
+    "AZURE_FEDERATED_TOKEN_FILE",
+)
 _CHUNK_BYTES = 32 * MIB  # so that weights larger than a node's object store still pass through it
 
 
@@ -34,15 +41,19 @@ class DriverEnvironment:
     """
 
     values: ray.ObjectRef
-    keys_expire: bool
+    keys_expire: bool = False
+    same_machine: bool = False
 
     @classmethod
     def capture(cls) -> "DriverEnvironment":
         if is_embedded():  # the model is not shipped, so workers must look in the driver's cache
-            values = {name: os.environ.get(name) for name in (*_SETTINGS, *_KEYS)}
+            values = {
+                name: os.environ.get(name) for name in (*_SETTINGS, *_KEYS, *_of_other_clouds())
+            }
             values["LOOKONCE_CACHE"] = str(cache_folder("models").parent)
-            return cls(ray.put(values), keys_expire=False)
-        values = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+            return cls(ray.put(values), same_machine=True)
+        names = {*_SETTINGS, *_of_other_clouds()}.difference(_DRIVERS_FILES)
+        values = {name: os.environ[name] for name in names if name in os.environ}
         if "AWS_ACCESS_KEY_ID" in os.environ:  # a worker's own token would not fit these keys
             values |= {name: os.environ.get(name) for name in _KEYS}
         return cls(ray.put(values), keys_expire=bool(values.get("AWS_SESSION_TOKEN")))
@@ -52,7 +63,13 @@ class DriverEnvironment:
         values = ray.get(self.values)
         if self.keys_expire and _has_own_credentials():
             values = {name: value for name, value in values.items() if name not in _KEYS}
+        if self.same_machine:  # Ray may have started before the driver's settings changed
+            values = dict.fromkeys(_of_other_clouds()) | values
         set_environment(values)
+
+
+def _of_other_clouds() -> list[str]:
+    return [name for name in os.environ if name.startswith(_OTHER_CLOUDS)]
 
 
 @cache

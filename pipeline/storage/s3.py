@@ -87,12 +87,16 @@ class S3Store:
         self._download(uri, version, buffer)
         return buffer.getvalue()
 
+    def fetch(self, entry: Entry, file: IO[bytes], start: int, end: int) -> None:
+        """Write that range of the object to `file`, at its current position."""
+        self._download(entry.uri, entry.version, file, start, end)
+
     @contextmanager
     def open_seekable(self, entry: Entry) -> Iterator[IO[bytes]]:
         if entry.size <= IN_MEMORY_BYTES:
             yield BytesIO(self.read(entry.uri, entry.version))
             return
-        fetch = partial(self._download, entry.uri, entry.version)
+        fetch = partial(self.fetch, entry)
         with explained("read", entry.uri), BufferedReader(RangedFile(entry.size, fetch)) as file:
             yield file
 

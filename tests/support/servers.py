@@ -187,10 +187,7 @@ class Cluster:
 
 
 class AutoscalingCluster(Cluster):
-    """Ray's real autoscaler over a head with no cores. Its "cloud" is processes on this machine.
-
-    That cloud goes on listing a node that was killed, so only version 2 replaces it.
-    """
+    """Ray's real autoscaler over a head with no cores. Its "cloud" is processes on this machine."""
 
     def __init__(self, most, idle_seconds=600, version=2, **node_types):
         head = "f" * 51 + "00000"  # the id that Ray's stand-in provider expects
@@ -215,7 +212,8 @@ class AutoscalingCluster(Cluster):
             "max_workers": most,
             "idle_timeout_minutes": idle_seconds / 60,
             "provider": {
-                "type": "fake_multinode",
+                "type": "external",
+                "module": "tests.support.cloud.LocalCloud",
                 "gcs_address": self.environment["RAY_ADDRESS"],
                 "use_node_id_as_ip": True,
                 "disable_node_updaters": True,
