@@ -43,6 +43,11 @@ def read_yaml(path: Path, called: str) -> Mapping[str, Any]:
         raise _unreadable(called)
     try:
         metadata = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(
+            f"Line {line} of {path.name} in {called} is not YAML: {error.problem}. Correct it."
+        ) from error
     except (yaml.YAMLError, RecursionError) as error:
         raise _unreadable(called) from error
     if not isinstance(metadata, dict):
@@ -82,7 +87,7 @@ def unknown_layout(called: str, shapes: object, classes: int) -> UsageError:
 
 
 def _describe(metadata: Mapping[str, Any], outline: Outline, called: str) -> ExportSpec:
-    if (task := _word(metadata["task"])) != "detect":
+    if (task := _word(metadata["task"]).lower()) != "detect":
         raise UsageError(
             f"{called} was exported for the task '{task}', and only 'detect' exports can be run. "
             f"{outline} Export a detection model."
