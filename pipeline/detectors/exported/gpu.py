@@ -13,7 +13,7 @@ from pipeline.detectors import Detector
 from pipeline.detectors.cuda import CudaDetector, cuda_device
 from pipeline.detectors.exported.letterbox import Letterboxed
 from pipeline.detectors.exported.metadata import ExportSpec
-from pipeline.detectors.exported.quiet_onnxruntime import onnxruntime
+from pipeline.detectors.exported.quiet_onnxruntime import float16_converter, onnxruntime
 
 _BATCH_SIZE = 32  # at 640 pixels
 _PROVIDERS = {"cuda": "CUDAExecutionProvider", "cpu": "CPUExecutionProvider"}
@@ -88,7 +88,6 @@ def _address(tensor: Tensor) -> tuple[Any, ...]:
 def _in_half_precision(path: Path) -> bytes:
     """All that feeds a convolution goes to fp16, but not the decoding, which counts pixels."""
     import onnx
-    from onnxruntime.transformers.float16 import convert_float_to_float16
 
     model = onnx.load(path, format="protobuf")
     needed: set[str] = set()
@@ -99,5 +98,5 @@ def _in_half_precision(path: Path) -> bytes:
             needed.update(node.input)
         else:
             decoding.append(node.name)
-    halved = convert_float_to_float16(model, keep_io_types=True, node_block_list=decoding)
+    halved = float16_converter()(model, keep_io_types=True, node_block_list=decoding)
     return halved.SerializeToString()
