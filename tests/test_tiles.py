@@ -59,7 +59,7 @@ def test_an_object_of_any_size_and_place_is_one_box(seed, whole_picture):
 
 
 def test_objects_of_one_class_stay_apart_side_by_side_or_one_before_another():
-    windows = views_of(1120, 640, 640)  # seams at 480 and 640
+    windows = views_of(1120, 640, 640)  # seams at 240, 480, 640 and 880
     things = [[100, 50, 1000, 600], [500, 300, 560, 400], [560, 300, 700, 400], [400, 0, 900, 40]]
     merged = merge_views(seen_through(windows, things, [0.9, 0.8, 0.7, 0.6]), windows, 0.2)
     np.testing.assert_allclose(merged.boxes, things, atol=0.01)

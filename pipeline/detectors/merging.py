@@ -20,9 +20,7 @@ VOTING_SCORE = 0.05
 _SAME_OBJECT_IOU = 0.5
 _SEAM_MARGIN = 0.05  # a side this near a seam, as a share of the tile, was cut by it
 _UNFINISHED = 0.5  # scales the score of an object that reaches a seam and is not seen beyond it
-_BEST_VOTES = 1.0  # the extra weight of an object's best score, in its mean over the views
-_WHOLE = 0.1
-_CUTRANK = 0.5
+_BEST_VOTES = 0.25  # the extra weight of an object's best score, in its mean over the tiles
 
 
 class _Pieces(NamedTuple):
@@ -93,25 +91,25 @@ def _group(pieces: _Pieces, agreeing: dict[int, list[int]]) -> tuple[Array, Arra
     """The pieces that shape an object, the object of each, and each object's first piece.
 
     The best free piece starts an object and takes all that agree with it. If it is cut, the search
-    goes on from the cut pieces that it took. Each view has one vote.
+    goes on from the pieces that it took from other tiles. Each view has one vote.
     """
     is_cut, votes = pieces.cut.sum(1) > 0, pieces.scores >= VOTING_SCORE
-    rank = pieces.scores * np.where(is_cut, _CUTRANK, 1) * np.where(pieces.views, 1, _CUTRANK)
-    free, views = np.ones(len(rank), bool), pieces.views.tolist()
+    free, views = np.ones(len(votes), bool), pieces.views.tolist()
     voters: list[int] = []
     owners: list[int] = []
     leaders: list[int] = []
-    for leader in np.lexsort((-rank, ~votes)).tolist():
+    for leader in np.argsort(-pieces.scores, kind="stable").tolist():
         if not free[leader]:
             continue
         free[leader] = False
         by_view, frontier = {views[leader]: leader}, [leader]
         for piece in frontier:
-            for other in agreeing.get(piece, ()):
-                if free[other]:
-                    free[other] = False
-                    if votes[other] and by_view.setdefault(views[other], other) == other:
-                        frontier += [other] if is_cut[leader] and is_cut[other] else []
+            for other in (other for other in agreeing.get(piece, ()) if free[other]):
+                free[other] = False
+                if votes[other] and views[other] not in by_view:
+                    by_view[views[other]] = other
+                    if is_cut[leader] and views[other]:
+                        frontier.append(other)
         voters += by_view.values()
         owners += [len(leaders)] * len(by_view)
         leaders.append(leader)
@@ -119,28 +117,33 @@ def _group(pieces: _Pieces, agreeing: dict[int, list[int]]) -> tuple[Array, Arra
 
 
 def _joined_boxes(pieces: _Pieces, owners: Array, count: int) -> tuple[Array, Array]:
-    """Each side is the mean over the views that see it. Also whether some side is seen by none."""
-    # A side that only cut pieces have gets their mean, as their weights then decide alone.
-    weights = (
-        np.where(pieces.cut, 1e-9, 1) * (pieces.scores * np.where(pieces.views, 1, _WHOLE))[:, None]
-        + 1e-30
-    )
-    totals, sums, seen = np.zeros((3, count, 4))
-    np.add.at(totals, owners, weights)
+    """Each object's box, and whether it has a side that no view sees.
+
+    A side is the mean over the views that see it, or if none does, the farthest seam.
+    """
+    outwards = np.array([-1, -1, 1, 1])
+    union = np.full((count, 4), -np.inf)
+    np.maximum.at(union, owners, pieces.boxes * outwards)
+
+    weights = np.where(pieces.cut, 0, pieces.scores[:, None])
+    sums, totals = np.zeros((2, count, 4))
     np.add.at(sums, owners, weights * pieces.boxes)
-    np.add.at(seen, owners, ~pieces.cut)
-    return sums / totals, (seen == 0).any(1)
+    np.add.at(totals, owners, weights)
+    return np.divide(sums, totals, out=union * outwards, where=totals > 0), (totals == 0).any(1)
 
 
 def _joined_scores(pieces: _Pieces, owners: Array, boxes: Array, windows: Array) -> Array:
-    """The mean over the tiles that hold the whole object, where one that missed it counts as 0."""
+    """The mean over the tiles that hold the object, where one that missed it counts as 0."""
     best = np.zeros(len(boxes))
     np.maximum.at(best, owners, pieces.scores)
-    could_see = sum(_holds(window, boxes) for window in windows[1:])
-    did_see = _holds(windows[pieces.views], boxes[owners]) & (pieces.views > 0)
-    total = np.bincount(owners, pieces.scores * did_see, len(boxes))
+    # A tile holds an object if it holds all but its rim.
+    rims = _SEAM_MARGIN * (boxes[:, 2:] - boxes[:, :2])
+    cores = boxes + np.hstack([rims, -rims])
+    could_see = np.ones(len(boxes))
+    for axis in (0, 1):  # the tiles form a grid
+        starts, ends = np.unique(windows[1:, [axis, axis + 2]], axis=0).T
+        first = np.searchsorted(ends, cores[:, axis + 2])
+        could_see *= (np.searchsorted(starts, cores[:, axis], "right") - first).clip(min=0)
+    did_see = (_inside(cores[owners], windows[pieces.views]) == cores[owners]).all(1)
+    total = np.bincount(owners, pieces.scores * did_see * (pieces.views > 0), len(boxes))
     return (total + _BEST_VOTES * best) / (could_see + _BEST_VOTES)
-
-
-def _holds(windows: Array, boxes: Array) -> Array:
-    return box.intersection(windows, boxes) > 0.9 * box.area(boxes)
