@@ -30,9 +30,7 @@ def detect(
     ] = False,
     split: o.Split = None,
     exclude: o.Exclude = [],
-    retry_errors: Annotated[
-        bool, option("Try unreadable images again.", None, "--retry-errors")
-    ] = False,
+    retry_errors: o.RetryErrors = False,
     max_error_share: o.MaxErrorShare = 0.1,
     dry_run: Annotated[bool, option("Only say what would be done.", None, "--dry-run")] = False,
     verbose: o.Verbose = False,
@@ -77,7 +75,9 @@ def nightly(
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     workers: o.Workers = None,
+    split: o.Split = None,
     exclude: o.Exclude = [],
+    retry_errors: o.RetryErrors = False,
     max_error_share: o.MaxErrorShare = 0.1,
     verbose: o.Verbose = False,
     config: o.Config = None,
@@ -90,8 +90,6 @@ def nightly(
     with showing_progress() as progress:
         run = nightly(arguments.pop("input"), **arguments, progress=progress)
     show_run(run)
-    for flag in run.flags:
-        show(f"flagged: {flag}")
     complain("\n".join(run.problems))
     raise typer.Exit(int(run.status != "ok"))
 

@@ -82,5 +82,6 @@ Precision = Annotated[
 Workers = Annotated[
     int | None, option("How many workers; by default, what fills the cluster.", "N")
 ]
+RetryErrors = Annotated[bool, option("Try unreadable images again.", None, "--retry-errors")]
 MaxErrorShare = Annotated[float, option("Fail above this share of unreadable images.", "SHARE")]
 Verbose = Annotated[bool, option("Show Ray's own logs.", None, "--verbose")]

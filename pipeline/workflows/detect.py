@@ -24,6 +24,7 @@ from pipeline.results import Output, OutputWriter, writing
 from pipeline.results.rows import RowSettings
 from pipeline.results.runs import Run, refuse_foreign_files
 from pipeline.storage.files import PathLike
+from pipeline.workflows.calibrate import unlike_calibration
 from pipeline.workflows.places import lasting_folder, require_lasting_input
 
 
@@ -196,6 +197,7 @@ def label(
                 notes.note_copies(run, output.commit())
             run.skipped_images = plan.skipped_images + run.tally.kept
             _drop_aliases(run, plan, output, unfinished)
+            run.flags += unlike_calibration(output, thresholds, run.id)
             notes.note_verdicts(run, output.update_verdicts(thresholds) if thresholds else 0)
             run.ap, contests = output.update_ap()
             notes.note_problems(run, plan, unfinished, contests, settings.max_error_share)
