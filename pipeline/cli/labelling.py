@@ -17,6 +17,7 @@ def detect(
     find: o.Find = [],
     classes: o.Classes = [],
     tile: o.Tile = None,
+    fps: o.Fps = 1.0,
     labels: o.Labels = None,
     class_names: o.ClassNames = [],
     min_score: o.MinScore = 0.2,

@@ -8,15 +8,25 @@ _IMAGE_SUFFIXES = frozenset(
     | {"avif", "heic", "heif", "hif"}
 )
 _SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|zip|parquet)$", re.IGNORECASE)
-_IN_SHARD = re.compile(_SHARD_NAME.pattern.removesuffix("$") + "#", re.IGNORECASE)
+_VIDEO_SUFFIXES = ("mp4", "m4v", "mov", "mkv", "avi", "webm")
+_IN_SHARD = re.compile(
+    rf"({_SHARD_NAME.pattern.removesuffix('$')}|\.(?:{'|'.join(_VIDEO_SUFFIXES)})(?=#\d+$))#",
+    re.IGNORECASE,
+)
 _SUFFIX = re.compile(r"\.([A-Za-z][A-Za-z0-9_]{0,9}|7z|3gp)$")
 
 
 class Kind(Enum):
     IMAGE = auto()
     SHARD = auto()
+    VIDEO = auto()
     UNNAMED = auto()  # no extension: its first bytes decide
     OTHER = auto()
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether it holds many images, and is read in slices."""
+        return self in (Kind.SHARD, Kind.VIDEO)
 
 
 def suffix_of(path: str) -> str:
@@ -35,14 +45,16 @@ def without_image_suffix(name: str) -> str:
 
 
 def as_path(image: str) -> str:
-    """`a.tar#b.jpg` as `a.tar/b.jpg`: seen from outside, a shard is a folder."""
-    return _IN_SHARD.sub(r".\1/", image, count=1)
+    """`a.tar#b.jpg` as `a.tar/b.jpg`: seen from outside, a shard or a video is a folder."""
+    return _IN_SHARD.sub(r"\1/", image, count=1)
 
 
 def kind_of(path: str) -> Kind:
     suffix = suffix_of(path)
     if suffix in _IMAGE_SUFFIXES:
         return Kind.IMAGE
+    if suffix in _VIDEO_SUFFIXES:
+        return Kind.VIDEO
     if not suffix:
         return Kind.UNNAMED
     return Kind.SHARD if _SHARD_NAME.search(path) else Kind.OTHER

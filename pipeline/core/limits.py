@@ -4,6 +4,8 @@ MIB = 1 << 20
 
 MAX_PIXELS = 178_956_970  # Pillow's own limit
 MAX_SIDE = 1_000_000  # resizing takes memory for each column and row, however thin the image
+MAX_FRAME_PIXELS = 1 << 26  # twice 8K. A decoder holds up to 16 frames
+MAX_VIDEO_FRAMES = 20_000_000  # a week at 30 a second
 MAX_IMAGE_BYTES = 512 * MIB
 MAX_IMAGE_LABEL_BYTES = 16 * MIB  # a VOC or YOLO file, a class list, a settings file
 MAX_DATASET_LABEL_BYTES = 2048 * MIB  # a COCO or Label Studio file, a split list

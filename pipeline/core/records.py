@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
-from pipeline.core.digest import fingerprint
+from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.pictures import EncodedPicture, Geometry, Picture
 
 
@@ -84,9 +84,18 @@ def _turn_upright(boxes_norm: Array, orientation: int) -> Array:
     return turned
 
 
+class Frame(NamedTuple):
+    """Which frame of its video an image is."""
+
+    number: int
+    seconds: float  # since the first frame
+    hash: str
+    place: Any  # from which `inputs.video` decodes it
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One input image, still encoded."""
+    """One input image, still encoded. A frame has no `data` until a file is made of it."""
 
     image: str
     source: str
@@ -95,6 +104,12 @@ class Sample:
     truth: Truth | None = None
     fault: str | None = None  # why the bytes were not even read, such as their size
     label_id: str | None = None  # which of the labels named by --labels a shard's member took
+    frame: Frame | None = None
+
+    @property
+    def hash(self) -> str:
+        """Its `content_hash` in tables."""
+        return self.frame.hash if self.frame else content_hash(self.data)
 
     @property
     def picture(self) -> Picture:

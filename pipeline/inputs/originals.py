@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 from pipeline import storage
 from pipeline.core.digest import content_hash
-from pipeline.core.kinds import kind_of
+from pipeline.core.kinds import Kind, kind_of
+from pipeline.core.provenance import copied_from
 from pipeline.inputs.slices import reader_for
 from pipeline.storage import Entry
 
@@ -27,7 +28,8 @@ class Originals(ExitStack):
             reader = reader_for(kind_of(source))
             self._open = source, self.enter_context(reader.originals(entry))
         data = self._open[1](row["key"])
-        return data if data is not None and content_hash(data) == row["content_hash"] else None
+        hash_of = copied_from if kind_of(source) is Kind.VIDEO else content_hash
+        return data if data is not None and hash_of(data) == row["content_hash"] else None
 
 
 def _stat_escaped(name: str) -> Entry | None:

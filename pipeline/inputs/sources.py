@@ -12,7 +12,7 @@ from pipeline.annotations.candidates import Candidate, Label
 from pipeline.annotations.named import LABEL_SUFFIXES, NamedLabels, read_named_labels
 from pipeline.annotations.paths import is_segmentation_mask, names_split
 from pipeline.annotations.splits import images_in_splits, no_such_split
-from pipeline.core.errors import LookonceError, NothingFoundError
+from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.kinds import Kind, kind_of, suffix_of
 from pipeline.core.limits import MIB
 from pipeline.inputs.labels import describe_account, files_near, labels_among, named_labels_of
@@ -27,6 +27,8 @@ UNIT_BYTES = 64 * MIB
 SLICE_IMAGES = 1024
 GROUP_FILES = 256
 
+DEFAULT_FPS, MAX_FPS = 1.0, 1_000_000
+
 CLUTTER_REMARK = "a hidden or system file was skipped"
 MASK_REMARK = "a segmentation mask of the VOC kit was skipped"
 
@@ -34,7 +36,7 @@ Item = TypeVar("Item")
 
 
 class Source(NamedTuple):
-    """One file of the input: a shard or a loose image."""
+    """One file of the input: a shard, a video or a loose image."""
 
     entry: Entry
     kind: Kind
@@ -43,6 +45,12 @@ class Source(NamedTuple):
     splits: tuple[str, ...] = ()  # which of a shard's own lists to take; none means all of it
     label_id: str | None = None  # which of the labels named by --labels a loose image took
     real_name: str = ""  # set if its folder was reached through a link
+    fps: float = 0  # how many of a video's frames to take each second
+
+    @property
+    def version(self) -> str:
+        """Changes when the images that it gives do."""
+        return f"{self.entry.version}@{self.fps!r}" if self.fps else self.entry.version
 
     @property
     def name(self) -> str:
@@ -66,7 +74,7 @@ class Input:
 
     def describe_labels(self) -> list[str]:
         """Sentences on how many labels were found, and what became of them, if any were."""
-        shards = sum(source.kind is Kind.SHARD for source in self.sources)
+        shards = sum(source.kind.has_parts for source in self.sources)
         return describe_account(self.account, self.labels, shards)
 
 
@@ -76,6 +84,7 @@ class _Listed(NamedTuple):
     path: PathLike
     listing: Listing
     shards: list[Source]
+    videos: list[Source]
     loose: list[Source]
     splits: list[str]  # none means all of it
     data_yaml: Entry | None
@@ -88,8 +97,9 @@ def find_input(
     split: str | None = None,
     exclude: Sequence[str] = (),
     skip: str | None = None,
+    fps: float = DEFAULT_FPS,
 ) -> Input:
-    return find_inputs([path], labels=labels, split=split, exclude=exclude, skip=skip)
+    return find_inputs([path], labels=labels, split=split, exclude=exclude, skip=skip, fps=fps)
 
 
 def find_inputs(
@@ -99,6 +109,7 @@ def find_inputs(
     split: str | None = None,
     exclude: Sequence[str] = (),
     skip: str | None = None,
+    fps: float = DEFAULT_FPS,
     on_error: Callable[[PathLike, LookonceError], None] | None = None,
 ) -> Input:
     """Several INPUTs as one. A path that fails goes to `on_error`, which spares the others."""
@@ -112,6 +123,7 @@ def find_inputs(
                 raise
             on_error(path, error)
 
+    check_fps(fps)
     remarks, account = Counter[str](), LabelAccount()
     listed = []
     for path in paths:
@@ -125,11 +137,17 @@ def find_inputs(
     for one in listed:
         with sparing_the_others(one.path):
             loose = _chosen_loose(one, named, paired, account)
-            if not (chosen := _chosen_shards(one, named, bool(loose)) + loose):
+            videos = _chosen_videos(one, named, fps)
+            if not (chosen := _chosen_shards(one, named, bool(loose)) + videos + loose):
                 raise no_such_split(split, str(one.path)) if split else no_images(one.path)
             sources += chosen
     root = listed[0].listing.root if listed else ""
     return Input(root, _distinct(sources, remarks), named, remarks, account=account)
+
+
+def check_fps(fps: float) -> None:
+    if not 0 < fps <= MAX_FPS:
+        raise UsageError(f"--fps is {fps:g}. It must be above 0, and at most {MAX_FPS:,}.")
 
 
 def _list(
@@ -147,8 +165,9 @@ def _list(
     refuse_unfinished_pack(listing)
     sources = list(_sources_in(listing, remarks))
     shards = [source for source in sources if source.kind is Kind.SHARD and not data_yaml]
-    loose = [source for source in sources if source.kind is not Kind.SHARD]
-    return _Listed(path, listing, shards, loose, [split] if split else splits, data_yaml)
+    videos = [source for source in sources if source.kind is Kind.VIDEO and not data_yaml]
+    loose = [source for source in sources if not source.kind.has_parts]
+    return _Listed(path, listing, shards, videos, loose, [split] if split else splits, data_yaml)
 
 
 def _sources_in(listing: Listing, remarks: Counter[str]) -> Iterator[Source]:
@@ -186,7 +205,7 @@ def _distinct(sources: Sequence[Source], remarks: Counter[str]) -> list[Source]:
 
 def no_images(path: PathLike) -> NothingFoundError:
     return NothingFoundError(
-        f"{path} holds no images. Give image files, or tar, zip or Parquet shards of them."
+        f"{path} holds no images. Give image files, videos, or tar, zip or Parquet shards."
     )
 
 
@@ -220,6 +239,15 @@ def _chosen_shards(listed: _Listed, named: NamedLabels | None, has_loose: bool) 
     [split] = listed.splits
     called_so = [s for s in shards if names_split(listed.listing.relative(s.entry.uri), split)]
     return called_so or [s._replace(splits=(split,)) for s in shards if not has_loose]
+
+
+def _chosen_videos(listed: _Listed, named: NamedLabels | None, fps: float) -> list[Source]:
+    """With a split, those whose folder or name is called so."""
+    return [
+        video._replace(fps=float(fps), labels_version=named.version if named else "")
+        for video in listed.videos
+        if all(names_split(listed.listing.relative(video.entry.uri), s) for s in listed.splits)
+    ]
 
 
 def _chosen_loose(
@@ -266,10 +294,10 @@ def batched(sized: Iterable[tuple[Item, int]], most: int) -> Iterator[list[Item]
 
 
 def group_sources(sources: Iterable[Source]) -> Iterator[tuple[Source, ...]]:
-    """What one worker reads at a time: a shard, or a run of loose images."""
+    """What one worker reads at a time: a shard, a video, or a run of loose images."""
     loose = []
     for source in sources:
-        if source.kind is Kind.SHARD:
+        if source.kind.has_parts:
             yield (source,)
         else:
             loose.append((source, source.entry.size))

@@ -21,8 +21,9 @@ from pipeline.core.records import Sample
 from pipeline.detectors import Detector
 from pipeline.inputs.ranges import fetched
 from pipeline.inputs.reader import Slice
-from pipeline.inputs.slices import read_slices
+from pipeline.inputs.slices import read_undecoded
 from pipeline.inputs.sources import Source
+from pipeline.inputs.video.frames import picture_runs
 from pipeline.labelling.planning import Policy, Task
 from pipeline.labelling.revising import rescore, triage, with_class_names
 from pipeline.labelling.screening import screened
@@ -74,7 +75,7 @@ def read_task(
 ) -> Iterator[Slice | Outcome]:
     """The task's slices, and then, if it could not be read to the end, why."""
     try:
-        yield from read_slices(task.sources, labels, task.done_parts, defer=defer)
+        yield from read_undecoded(task.sources, labels, task.done_parts, defer=defer)
     except (LookonceError, MemoryError) as error:
         yield unfinished(task, error)
 
@@ -187,7 +188,7 @@ class Labeller:
         floor = min(SCORE_FLOOR, min_score) if any(s.truth for s in samples) else min_score
         results: list[Result] = []
         reported, last_tick = 0, time.monotonic()
-        for result in detector.predict([sample.picture for sample in samples], floor):
+        for result in _predicted(detector, samples, floor):
             results.append(result)
             if len(results) == len(samples) or time.monotonic() - last_tick > _TICK_SECONDS:
                 fresh = len(results) - reported
@@ -222,6 +223,16 @@ class Labeller:
             more_tables=more_tables(tables),
             **describe(with_counts(map(Covered.of, sources), tables["images"])),
         )
+
+
+def _predicted(detector: Detector, samples: Sequence[Sample], floor: float) -> Iterator[Result]:
+    """The detector works on one run of pictures while the next is decoded."""
+    waiting: Iterator[Result] = iter(())
+    for pictures in picture_runs(samples):
+        following = detector.predict(pictures, floor)
+        yield from waiting
+        waiting = following
+    yield from waiting
 
 
 def own_labels_refused(subject: str) -> UsageError:

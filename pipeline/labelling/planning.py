@@ -1,5 +1,6 @@
 """Comparing an input with the ledger, to find the work that is new or has changed."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,11 +17,13 @@ from pipeline.results.holdings import Alias, Held, Holdings
 from pipeline.results.units import Covered
 
 Existing = Literal["refuse", "relabel", "keep"]
+# A video's length is unknown until it is opened. This many bytes times --fps may fill a unit.
+_VIDEO_UNIT_BYTES = UNIT_BYTES // 4
 
 
 @dataclass(frozen=True)
 class Task:
-    """A shard, or a group of loose files. No two tasks ever touch the same earlier unit."""
+    """A shard, a video, or a group of loose files. No two tasks touch the same earlier unit."""
 
     sources: tuple[Source, ...]
     done_parts: frozenset[int] = frozenset()
@@ -31,9 +34,17 @@ class Task:
         return max(1, sum(source.entry.size for source in self.sources))
 
     @property
+    def units(self) -> int:
+        """About how many slices it has."""
+        source = self.sources[0]
+        if source.kind is Kind.VIDEO:
+            return math.ceil(self.size * min(max(source.fps, 1), 30) / _VIDEO_UNIT_BYTES)
+        return math.ceil(self.size / UNIT_BYTES) if source.kind is Kind.SHARD else 1
+
+    @property
     def is_large(self) -> bool:
-        """A large shard is read once and its slices shared out, so that no actor waits."""
-        return self.sources[0].kind is Kind.SHARD and self.size > UNIT_BYTES
+        """A large source is indexed once and its slices shared out, so that no actor waits."""
+        return self.units > 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +75,7 @@ class Plan:
     aliases: list[Alias] = field(default_factory=list)
     skipped_images: int = 0
     skipped_errors: int = 0
+    resampled_videos: int = 0  # those that OUTPUT holds at another --fps
     revised_images: int = 0  # the rows that are checked, and replaced where they are stale
 
 
@@ -83,6 +95,7 @@ def plan_work(found: Input, output: Output, policy: Policy) -> Plan:
             for unit, covered in earlier
         ):
             revised[tuple(unit for unit, _ in earlier)].append(source)
+            plan.resampled_videos += _is_resampled(source, earlier[0][1])
             plan.revised_images += sum(covered.images for _, covered in earlier)
             continue
         plan.skipped_images += sum(covered.images for _, covered in earlier)
@@ -132,9 +145,13 @@ def _may_show_labels(source: Source) -> bool:
     return bool(source.labels_version) or source.kind is Kind.SHARD
 
 
+def _is_resampled(source: Source, covered: Covered) -> bool:
+    return bool(source.fps) and not covered.version.endswith(f"@{source.fps!r}")
+
+
 def _rows_are_stale(unit: Unit, covered: Covered, source: Source, policy: Policy) -> bool:
     return (
-        (covered.identity, covered.version) != (source.identity, source.entry.version)
+        (covered.identity, covered.version) != (source.identity, source.version)
         or tuple(covered.splits) != source.splits
         or not policy.accepts(unit)
         or (policy.retry_errors and covered.errors > 0)

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from pipeline.core.classes import ClassNames
-from pipeline.core.digest import content_hash
 from pipeline.core.pictures import Geometry
 from pipeline.core.records import Prediction, Sample
 from pipeline.labelling.planning import Policy
@@ -42,7 +41,11 @@ def triage(
     result = Triage()
     for sample in samples:
         before = earlier.get(sample.image)
-        if before is None or before.row["content_hash"] != content_hash(sample.data):
+        if (
+            before is None
+            or before.row["content_hash"] != sample.hash
+            or _fault_differs(sample, before)
+        ):
             result.to_label.append(sample)
             continue
         unit, failed = before.unit, before.row["status"] != "ok"
@@ -95,6 +98,11 @@ def rescore(
 
 def with_class_names(sample: Sample, names: ClassNames) -> Sample:
     return replace(sample, truth=names.rename(sample.truth)) if sample.truth else sample
+
+
+def _fault_differs(sample: Sample, before: EarlierImage) -> bool:
+    """Images that were never read all have the same hash."""
+    return sample.fault not in (None, before.row["error"])
 
 
 def _needs_scoring(sample: Sample, before: EarlierImage, labels_are_named: bool) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.core.boxes import as_boxes
-from pipeline.core.digest import content_hash
 from pipeline.core.errors import ImageError
 from pipeline.core.names import class_key
 from pipeline.core.provenance import copied_from
@@ -18,7 +17,7 @@ from pipeline.metrics.drift import BEST_SCORE, BOXES, EMPTY, ERRORS, Moments
 from pipeline.metrics.matches import match_table
 from pipeline.metrics.matching import SCORE_FLOOR, Predicted
 from pipeline.metrics.thresholds import Thresholds
-from pipeline.results.tables import DETECTIONS, IMAGES, ORIGINALS, TRUTHS
+from pipeline.results.tables import DETECTIONS, FRAMES, IMAGES, ORIGINALS, TRUTHS
 from pipeline.storage import parquet
 
 Result = Prediction | ImageError
@@ -141,6 +140,12 @@ def unit_tables(
     if copies := {s.image: original for s in samples if (original := copied_from(s.data))}:
         columns = {"image": list(copies), "original_hash": list(copies.values())}
         tables["originals"] = parquet.build(ORIGINALS, columns, run=settings.run)
+    if frames := [
+        {"image": s.image, "video": s.source, "frame": s.frame.number, "seconds": s.frame.seconds}
+        for s, _ in read
+        if s.frame
+    ]:
+        tables["frames"] = pa.Table.from_pylist(frames, FRAMES)
     return tables, tally
 
 
@@ -167,7 +172,7 @@ def _image_row(
         "detections": detections,
         "has_labels": fitted is not None,
         "label_id": sample.label_id if fitted else None,
-        "content_hash": content_hash(sample.data),
+        "content_hash": sample.hash,
         "remarks": "; ".join(fitted[1]) or None if fitted else None,
     }
     if isinstance(result, ImageError):

@@ -58,6 +58,7 @@ TRUTHS = schema_of(
     image=TEXT, label=TEXT, **dict.fromkeys(BOX, FIGURE), difficult=FLAG, crowd=FLAG, run=TEXT
 )
 ORIGINALS = schema_of(image=TEXT, original_hash=TEXT, run=TEXT)
+FRAMES = schema_of(image=TEXT, video=TEXT, frame=COUNT, seconds=FIGURE)
 
 #: The tables to which a unit of work adds one file. Each has an `image` column.
 UNIT_TABLES = {
@@ -65,6 +66,7 @@ UNIT_TABLES = {
     "matches": MATCHES,
     "truths": TRUTHS,
     "originals": ORIGINALS,
+    "frames": FRAMES,
     "images": IMAGES,
 }
 TABLES = UNIT_TABLES | {"ap": AP, "ap_history": AP_HISTORY, "runs": RUNS}

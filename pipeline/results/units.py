@@ -1,4 +1,4 @@
-"""A unit is a shard, a slice of one, or a group of loose files: one file in each table."""
+"""A unit is a slice of a shard or a video, or a group of loose files: one file in each table."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ class Covered(NamedTuple):
     @classmethod
     def of(cls, source: Source) -> "Covered":
         entry, splits = source.entry, list(source.splits)
-        return cls(source.name, entry.version, source.labels_version, splits, target=entry.target)
+        return cls(source.name, source.version, source.labels_version, splits, target=entry.target)
 
     @property
     def identity(self) -> str:

@@ -5,12 +5,14 @@ import re
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
+from functools import lru_cache, partial
+from io import BufferedReader
 from typing import IO
 
 from pipeline.core.errors import StorageError, UsageError
 from pipeline.storage.local import LocalStore
-from pipeline.storage.store import Entry, Store
+from pipeline.storage.ranged import RangedFile
+from pipeline.storage.store import Entry, RemoteStore, Store
 
 PathLike = str | os.PathLike[str]
 
@@ -93,6 +95,13 @@ def open_seekable(entry: Entry) -> AbstractContextManager[IO[bytes]]:
     return _store(entry.uri).open_seekable(entry)
 
 
+def open_in_part(entry: Entry) -> AbstractContextManager[IO[bytes]]:
+    """As `open_seekable`, but even of a small object only the parts that are read are fetched."""
+    if not is_remote(entry.uri):
+        return open_seekable(entry)
+    return BufferedReader(RangedFile(entry.size, partial(_remote_store(entry.uri).fetch, entry)))
+
+
 def writing(uri: str) -> AbstractContextManager[IO[bytes]]:
     """A file that appears at `uri` whole when the block ends, or not at all."""
     return _store(uri).writing(uri)
@@ -124,14 +133,16 @@ def aws_settings() -> dict[str, str]:
 
 
 def _store(uri: str) -> Store:
-    if not is_remote(uri):
-        return LocalStore()
+    return _remote_store(uri) if is_remote(uri) else LocalStore()
+
+
+def _remote_store(uri: str) -> RemoteStore:
     with _making_client:  # or each of a pool's threads would spend a second making its own
         return _s3_store(tuple(aws_settings().items()))
 
 
 @lru_cache(maxsize=1)
-def _s3_store(_settings: tuple[tuple[str, str], ...]) -> Store:
+def _s3_store(_settings: tuple[tuple[str, str], ...]) -> RemoteStore:
     """One client per process, made again when a notebook changes its endpoint or keys."""
     from pipeline.storage.s3 import S3Store
 

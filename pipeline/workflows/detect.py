@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from pipeline import storage
 from pipeline.core.classes import ClassNames
 from pipeline.core.errors import LookonceError, UsageError
+from pipeline.core.names import counted
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names, open_model
 from pipeline.detectors.precisions import check_choices
 from pipeline.detectors.selection import unselected
-from pipeline.inputs.sources import Input, find_inputs, no_images
+from pipeline.inputs.sources import DEFAULT_FPS, Input, check_fps, find_inputs, no_images
 from pipeline.labelling import notes
 from pipeline.labelling.labeller import Job
 from pipeline.labelling.planning import Plan, Policy, plan_work
@@ -44,6 +45,7 @@ class DetectSettings:
     find: Names | None = None
     classes: Names | None = None
     tile: int | None = None
+    fps: float = DEFAULT_FPS
     labels: PathLike | None = None
     class_names: Mapping[str, str] | None = None
     min_score: float = 0.2
@@ -66,6 +68,7 @@ class DetectSettings:
         for name in ("min_score", "max_error_share"):
             if not 0 <= (value := getattr(self, name)) <= 1:
                 raise UsageError(f"--{name.replace('_', '-')} is {value}. It must be from 0 to 1.")
+        check_fps(self.fps)
         check_choices(self.device, self.precision)
         if self.workers is not None and self.workers < 1:
             raise UsageError(f"--workers is {self.workers}. It must be at least 1.")
@@ -82,6 +85,7 @@ def detect(
     find: Names | None = None,
     classes: Names | None = None,
     tile: int | None = None,
+    fps: float = DEFAULT_FPS,
     labels: PathLike | None = None,
     class_names: Mapping[str, str] | None = None,
     min_score: float = 0.2,
@@ -142,6 +146,7 @@ def find_all(
         split=settings.split,
         exclude=[settings.exclude] if isinstance(settings.exclude, str) else settings.exclude,
         skip=output,
+        fps=settings.fps,
         on_error=on_error,
     )
 
@@ -202,6 +207,11 @@ def label(
             run.ap, contests = output.update_ap()
             notes.note_problems(run, plan, unfinished, contests, settings.max_error_share)
             notes.note_leftovers(run, plan, output, policy, unselected(model).classes)
+            if plan.resampled_videos:
+                run.notes.append(
+                    f"OUTPUT held {counted(plan.resampled_videos, 'video')} at another --fps. "
+                    f"Frames that --fps {settings.fps:g} does not take were removed."
+                )
             notes.suggest_tiles(run, model)
             run.notes += found.describe_labels()
             is_empty = not run.tally.images + run.skipped_images and not run.problems

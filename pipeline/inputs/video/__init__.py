@@ -1,0 +1,1 @@
+"""Videos, whose sampled frames are images. Importing this does not import PyAV."""
