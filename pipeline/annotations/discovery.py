@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pipeline.annotations import yolo
 from pipeline.annotations.account import LabelAccount, Note
-from pipeline.annotations.candidates import Candidate, LabelFile, Rank, read_label, read_limited
+from pipeline.annotations.candidates import Candidate, LabelFile, Rank
 from pipeline.annotations.class_lists import ClassLists
 from pipeline.annotations.data_sets import LABELME, TABLE_SUFFIXES, DataSetFile, read_data_set
 from pipeline.annotations.paths import Anchor, anchor_of, folder_of, places_beside, places_of
@@ -15,8 +15,6 @@ from pipeline.core.errors import LabelError, StorageError
 from pipeline.core.kinds import Kind, kind_of, suffix_of, without_image_suffix, without_suffix
 from pipeline.storage import name_of
 from pipeline.storage.archives import Member
-
-__all__ = ["Discovery", "read_label", "read_limited"]
 
 _COCO_WITHOUT_OBJECTS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 _FOREIGN_SUFFIXES = ("tfrecord", "tfrecords", "record", "odgt", "geojson")
