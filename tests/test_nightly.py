@@ -3,13 +3,11 @@
 import json
 import os
 import shutil
-import subprocess
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatch
 from html import escape
-from html.parser import HTMLParser
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from inspect import signature
 from pathlib import Path
@@ -31,7 +29,7 @@ from pipeline.results import Output
 from pipeline.workflows.nightly import nightly
 from pipeline.yolov1.spec import ModelCard
 from pipeline.yolov1.weights import save_network
-from tests.conftest import require
+from tests.support.browser import chromium, tags_of
 from tests.support.models import colour_network
 from tests.support.picky_s3 import picky_s3, refusal
 from tests.support.results import table
@@ -266,8 +264,6 @@ def test_a_changed_collection_of_real_photos_is_flagged(night, data, tmp_path):
 
 
 def test_names_stay_text_in_a_browser(detect, tmp_path):
-    chromium = shutil.which("chromium")
-    require(chromium, "chromium is not installed")
     attack = '"><img src=x onerror=document.write(1)><i id=injected>{{7*7}}'
     network = colour_network()
     network.spec = replace(network.spec, classes=(attack, "green", "blue"))
@@ -276,20 +272,8 @@ def test_names_stay_text_in_a_browser(detect, tmp_path):
     files = {f"{attack}.png": scene(1).png(), f"{attack}.xml": labels, f"{attack}bad.jpg": b""}
     detect(put(tmp_path / "in", files | labelled_files(range(3))), model=tmp_path / "m")
 
-    quiet = "--headless --disable-gpu --disable-background-networking --disable-component-update"
-    flags = [
-        *quiet.split(),
-        *["--no-sandbox"] * (os.geteuid() == 0),
-        f"--user-data-dir={tmp_path}/c",
-    ]
-    page = write_report(tmp_path / "out")
-    shown = subprocess.run(
-        [chromium, *flags, "--dump-dom", page], capture_output=True, text=True
-    ).stdout
-    tags = []
-    parser = HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.feed(shown)
+    shown = chromium(tmp_path / "c", "--dump-dom", write_report(tmp_path / "out"))
+    tags = tags_of(shown)
     assert "i" not in dict(tags) and shown.count("{{7*7}}") > 5
     sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
     assert len(sources) >= 4 and all(source.startswith("data:image/jpeg") for source in sources)

@@ -131,6 +131,7 @@ def test_a_killed_pack_carries_on(photos, tmp_path):
     whole = pipeline.pack(photos, tmp_path / "whole", **SMALL)
     assert contents(tmp_path / "to") == contents(tmp_path / "whole")
     assert sorted(os.listdir(tmp_path / "to")) == [Path(uri).name for uri in whole.shards]
+    assert resumed.notes == whole.notes and "40 label files" in whole.notes[0]
     assert (resumed.images, resumed.labelled) == (40, 40) and 15 <= again.images < 25
 
 
@@ -189,6 +190,17 @@ def test_a_resumed_pack_is_of_the_input_as_it_is_now(change, photos, tmp_path):
     for name in ("to", "whole"):
         pipeline.pack(photos, tmp_path / name, **options)
     assert contents(tmp_path / "to") == contents(tmp_path / "whole")
+
+
+def test_a_resumed_pack_still_says_what_it_left_out(photos, tmp_path):
+    put(
+        photos,
+        {"0.tar": tar_bytes({"a.png": scene(0).png(), "l.json": b'{"images": [', "b.doc": b""})},
+    )
+    interrupted(photos, tmp_path / "to")
+    resumed, whole = (pipeline.pack(photos, tmp_path / n, **SMALL) for n in ("to", "whole"))
+    assert (resumed.notes, resumed.remarks) == (whole.notes, whole.remarks)
+    assert "l.json" in str(resumed.notes) and resumed.remarks == {"a .doc file was skipped": 1}
 
 
 def test_a_label_that_fits_two_pictures_is_refused_across_a_resume(tmp_path):

@@ -172,7 +172,7 @@ def test_an_export_leaves_out_changed_images_and_never_overwrites(labelled, tmp_
         pipeline.export(labelled, tmp_path / "export", format="voc")
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "drawn"])
 def test_odd_names_and_very_wide_pictures_are_exported(format, detect, tmp_path):
     odd = os.fsdecode(b"caf\xe9")
     files = {

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -17,8 +17,6 @@ from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
 from pipeline.core.kinds import without_suffix
 from pipeline.core.records import TrueObject, Truth
-
-ExportFormat = Literal["coco", "yolo", "voc", "label-studio"]
 
 
 class Exported(NamedTuple):

@@ -7,13 +7,20 @@ from pipeline.cli.options import argument, given, option
 from pipeline.cli.terminal import show, showing_progress
 from pipeline.core.names import counted
 
+MinScore = Annotated[float | None, option("Only boxes that score at least this.", "SCORE")]
+
 
 def evaluate(
     predictions: Annotated[
-        str, argument("An OUTPUT, COCO results or VOC text files.", "PREDICTIONS")
+        str,
+        argument(
+            "An OUTPUT, COCO results, Ultralytics' or MegaDetector's output, or VOC text files.",
+            "PREDICTIONS",
+        ),
     ],
     output: o.Output,
     labels: Annotated[str, option("The true boxes.", "PATH")],
+    class_names: o.ClassNames = [],
     iou: Annotated[float, option("The overlap that the VOC protocols ask for.", "SHARE")] = 0.5,
     config: o.Config = None,
 ) -> None:
@@ -36,7 +43,7 @@ def pack(
     shard_mb: Annotated[float, option("The most megabytes of images in a shard.", "MB")] = 60,
     config: o.Config = None,
 ) -> None:
-    """Turn images and their labels into evenly sized tar shards."""
+    """Turn images and their labels into evenly sized tar shards. Run it again to resume."""
     arguments = given(locals())
     from pipeline.cli.summaries import show_remarks
     from pipeline.workflows.pack import pack
@@ -49,6 +56,8 @@ def pack(
         f"labelled) into {shards} in {packed.dest}"
     )
     show_remarks(packed.remarks)
+    for note in packed.notes:
+        show(note)
 
 
 def calibrate(
@@ -70,7 +79,12 @@ def calibrate(
 def export(
     output: o.Output,
     dest: o.Dest,
-    format: Annotated[Literal["coco", "yolo", "voc", "label-studio"], option("The form to write.")],
+    format: Annotated[
+        Literal["coco", "yolo", "voc", "label-studio", "crops", "drawn"],
+        option("The form to write."),
+    ],
+    classes: o.Classes = [],
+    min_score: MinScore = None,
     review: Annotated[
         int | None, option("Only the N images most worth a person's time.", "N")
     ] = None,
@@ -78,7 +92,7 @@ def export(
     images: Annotated[bool, option("Copy the images too, upright.")] = True,
     config: o.Config = None,
 ) -> None:
-    """Write OUTPUT's boxes for a labelling tool or another trainer."""
+    """Write OUTPUT's boxes as label files, as crops, or drawn on the pictures."""
     arguments = given(locals())
     from pipeline.cli.summaries import show_remarks
     from pipeline.workflows.export import export
@@ -90,6 +104,42 @@ def export(
         f"{counted(result.images, 'image')} to {result.dest}"
     )
     show_remarks(result.remarks)
+
+
+def show_images(
+    output: o.Output,
+    page: Annotated[str, argument("The HTML file to write.", "PAGE")],
+    classes: Annotated[
+        list[str], option("Only these classes, and images with them.", "NAMES")
+    ] = [],
+    images: Annotated[list[str], option("Only these images. May be repeated.", "GLOB")] = [],
+    min_score: MinScore = None,
+    limit: Annotated[int, option("The most images to draw.", "N")] = 100,
+    config: o.Config = None,
+) -> None:
+    """Draw images with their boxes, and any true boxes, on one page."""
+    arguments = given(locals())
+    from pipeline.cli.summaries import show_remarks
+    from pipeline.workflows.show import show as draw_page
+
+    with showing_progress() as progress:
+        result = draw_page(**arguments, progress=progress)
+    show(f"{result.summary}: {result.page}")
+    if result.more:
+        show("For others, raise --limit, or narrow --classes, --images or --min-score.")
+    show_remarks(result.remarks)
+
+
+def compare(
+    output: o.Output,
+    other_output: Annotated[str, argument("Another model's, on the same images.", "OTHER_OUTPUT")],
+    config: o.Config = None,
+) -> None:
+    """Compare two OUTPUTs: by AP where they have labels, or else by where they disagree."""
+    from pipeline.cli.review_summaries import show_comparison
+    from pipeline.workflows.compare import compare
+
+    show_comparison(compare(output, other_output))
 
 
 def report(output: o.Output, config: o.Config = None) -> None:

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipeline import storage
 from pipeline.core.errors import UsageError
-from pipeline.core.names import counted, printable
+from pipeline.core.names import printable
 from pipeline.report import galleries
 from pipeline.report.accuracy import accuracy_of
+from pipeline.report.templates import template
 from pipeline.results import Output, Unit
 from pipeline.results.history import recent_runs
 from pipeline.storage.files import PathLike
@@ -60,11 +60,8 @@ def write_report(output: PathLike, keep: str | None = None) -> str:
     worked = next((row for row in reversed(runs) if row["images"]), run)
     boxes = sorted(json.loads(worked["boxes_per_class"]).items(), key=lambda item: -item[1])
 
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
     render = partial(
-        templates.get_template("page.html").render,
+        template("page.html").render,
         output=printable(folder),
         run=run,
         worked=worked,
@@ -76,7 +73,6 @@ def write_report(output: PathLike, keep: str | None = None) -> str:
         photos=galleries.detection_gallery(held, units),
         failures=_failures(held, units),
         colours=galleries,
-        counted=counted,
         damage=held.describe_damage(),
         warnings=_earlier_warnings(runs),
         kept={storage.name_of(entry.uri) for entry in storage.list_files(f"{folder}/reports")},

@@ -36,6 +36,7 @@ class PackResult:
     images: int = 0
     labelled: int = 0
     remarks: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # what became of the label files
 
 
 def pack(
@@ -74,6 +75,7 @@ def pack(
             folder.abandon()
             raise
         folder.finish()
+    packer.result.notes = found.describe_labels()
     return packer.result
 
 
@@ -94,11 +96,12 @@ class _Packer:
             for claim in receipt.claims:
                 self._owners.claim(*claim)
         self._last = tuple(done[-1].last if done else Receipt.last)
+        self._receipt = Receipt()  # of the shard being written
 
     def write_shards(self, share: float, progress: Progress) -> None:
         samples = self._remaining()
         for first in samples:
-            number, receipt = len(self.result.shards), Receipt()
+            number, receipt = len(self.result.shards), self._receipt
             uri = self._folder.shard(number)
             with storage.writing(uri) as file, tarfile.open(fileobj=file, mode="w") as tar:
                 for receipt.last, sample in chain([first], samples):
@@ -112,14 +115,20 @@ class _Packer:
                         break
             self._folder.record(number, receipt)
             self._count(receipt)
+            self._receipt = Receipt()
+        self._count_notes(self._receipt)  # of any last slices that held no image
 
     def _count(self, receipt: Receipt) -> None:
         result = self.result
         result.shards.append(self._folder.shard(len(result.shards)))
         result.images += len(receipt.names)
         result.labelled += receipt.labelled
-        result.remarks.update(receipt.remarks)
         self.image_bytes += receipt.image_bytes
+        self._count_notes(receipt)
+
+    def _count_notes(self, receipt: Receipt) -> None:
+        self.result.remarks.update(receipt.remarks)
+        self._found.account.add(receipt.account)
 
     def _remaining(self) -> Iterator[tuple[Place, Sample]]:
         last_group, last_part, _ = self._last
@@ -130,6 +139,9 @@ class _Packer:
             for piece in read_slices(sources, self._found.labels, packed):
                 for failure in piece.failures.values():
                     raise LookonceError(failure)
+                if (group, piece.part, 0) > self._last:
+                    self._receipt.remarks.update(piece.remarks)
+                    self._receipt.account.add(piece.account)
                 for index, sample in enumerate(piece.samples):
                     if (place := (group, piece.part, index)) > self._last:
                         yield place, sample

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from pipeline import storage
+from pipeline.annotations.account import LabelAccount, Note
 from pipeline.core.errors import UsageError
 from pipeline.core.progress import Progress
 from pipeline.inputs.packs import UNFINISHED_PACK
@@ -17,6 +19,7 @@ from pipeline.storage.lease import STATE_FOLDER, check_held, exclusive
 FORMAT_VERSION = 1
 _SHARD = re.compile(r"shard-\d{6,}\.tar")
 _SCRATCH = re.compile(r"\.shard-\d{6,}\.json|\.[0-9a-f]{32}\.partial")
+_BY_NOTE, _SETS = ("notes", "examples"), ("named_fitted", "named_outranked")  # of `LabelAccount`
 
 
 @dataclass
@@ -29,6 +32,20 @@ class Receipt:
     labelled: int = 0
     claims: list[tuple[str, str, str]] = field(default_factory=list)  # for `LabelOwners`
     remarks: Counter[str] = field(default_factory=Counter)
+    account: LabelAccount = field(default_factory=LabelAccount)  # of the slices that begin in it
+
+    def stored(self) -> dict[str, Any]:
+        account = vars(self.account).copy()
+        account |= {name: {n.name: v for n, v in account[name].items()} for name in _BY_NOTE}
+        return vars(self) | {"account": account | {n: sorted(account[n]) for n in _SETS}}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "Receipt":
+        account = stored["account"]
+        account |= {name: {Note[n]: v for n, v in account[name].items()} for name in _BY_NOTE}
+        account |= {name: set(account[name]) for name in _SETS}
+        stored["account"] = LabelAccount(**account)
+        return cls(**stored)
 
 
 class PackFolder:
@@ -56,15 +73,15 @@ class PackFolder:
             if not pair <= files:
                 break
             files -= pair
-            receipt = Receipt(**read_document(self._receipt(len(receipts)), FORMAT_VERSION))
-            receipts.append(receipt)
+            stored = read_document(self._receipt(len(receipts)), FORMAT_VERSION)
+            receipts.append(Receipt.restored(stored))
         storage.delete(sorted(files))
         write_document(self._marker, FORMAT_VERSION, {"input": input, "plan": plan})
         return receipts
 
     def record(self, number: int, receipt: Receipt) -> None:
         check_held(self._lease)
-        write_document(self._receipt(number), FORMAT_VERSION, vars(receipt))
+        write_document(self._receipt(number), FORMAT_VERSION, receipt.stored())
 
     def finish(self) -> None:
         check_held(self._lease)
