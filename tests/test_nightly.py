@@ -150,7 +150,7 @@ def test_an_interrupted_night_reaches_the_webhook(night, monkeypatch):
     [
         ("--input in --output s3://KEY:secret-key@b/out", "Keep keys out"),
         ("--input in --output out --min-score 2", "from 0 to 1"),
-        ("--input in --output out --min-score high", "not a valid float"),
+        ("--input in --output out --min-score high", "Invalid value for '--min-score'"),
         ("--input in --output out --class-names puppy", "NAME=CLASS"),
         ("--input in --output out --config gone.toml", "not a settings file"),
         ("--input in", "--output"),

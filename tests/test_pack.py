@@ -195,12 +195,12 @@ def test_a_resumed_pack_is_of_the_input_as_it_is_now(change, photos, tmp_path):
 def test_a_resumed_pack_still_says_what_it_left_out(photos, tmp_path):
     put(
         photos,
-        {"0.tar": tar_bytes({"a.png": scene(0).png(), "l.json": b'{"images": [', "b.doc": b""})},
+        {"0.tar": tar_bytes({"a.png": scene(0).png(), "a.xml": scene(0).xml()[:99], "b.doc": b""})},
     )
     interrupted(photos, tmp_path / "to")
     resumed, whole = (pipeline.pack(photos, tmp_path / n, **SMALL) for n in ("to", "whole"))
     assert (resumed.notes, resumed.remarks) == (whole.notes, whole.remarks)
-    assert "l.json" in str(resumed.notes) and resumed.remarks == {"a .doc file was skipped": 1}
+    assert "a.xml" in str(resumed.notes) and resumed.remarks == {"a .doc file was skipped": 1}
 
 
 def test_a_label_that_fits_two_pictures_is_refused_across_a_resume(tmp_path):
