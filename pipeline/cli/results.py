@@ -40,6 +40,7 @@ def pack(
     labels: o.Labels = None,
     split: o.Split = None,
     exclude: o.Exclude = [],
+    fps: o.Fps = 1.0,
     shard_mb: Annotated[float, option("The most megabytes of images in a shard.", "MB")] = 60,
     config: o.Config = None,
 ) -> None:

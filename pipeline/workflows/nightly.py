@@ -13,7 +13,7 @@ from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names
-from pipeline.inputs.sources import Input
+from pipeline.inputs.sources import DEFAULT_FPS, Input
 from pipeline.labelling.notes import describe_failure
 from pipeline.metrics.drift import Moments, shifts
 from pipeline.report.page import write_report
@@ -40,6 +40,8 @@ def nightly(
     find: Names | None = None,
     classes: Names | None = None,
     tile: int | None = None,
+    fps: float = DEFAULT_FPS,
+    image_column: str | None = None,
     reference: PathLike | None = None,
     reference_labels: PathLike | None = None,
     webhook: str | None = None,
@@ -175,7 +177,16 @@ def _is_known_place(path: PathLike, output: str) -> bool:
 def _score_reference(
     run: Run, reference: PathLike, model: Model, settings: DetectSettings, progress: Progress
 ) -> None:
-    shared = ("labels", "class_names", "min_score", "device", "precision", "workers", "verbose")
+    shared = (
+        "labels",
+        "fps",
+        "class_names",
+        "min_score",
+        "device",
+        "precision",
+        "workers",
+        "verbose",
+    )
     options = {name: getattr(settings, name) for name in shared}
     output = f"{run.output}/reference/{model.id}"
     scored = detect(reference, output, model=model, relabel=True, progress=progress, **options)

@@ -19,12 +19,13 @@ from pipeline.core.pictures import open_image
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_slices
-from pipeline.inputs.sources import Input, find_input, group_sources, no_images
+from pipeline.inputs.sources import DEFAULT_FPS, Input, find_input, group_sources, no_images
 from pipeline.storage.files import PathLike
 from pipeline.workflows.pack_folder import PackFolder, Receipt, holding, require_new_or_unfinished
 from pipeline.workflows.places import lasting_folder
 
 DEFAULT_SHARD_MB = 60.0  # just under a unit, so that one actor reads a shard in one request
+_SIZED = (Kind.IMAGE, Kind.UNNAMED, Kind.SHARD)  # sources that are as large as their images
 
 Place = tuple[int, int, int]  # a group of sources, a slice of it, and a sample of that
 
@@ -46,6 +47,7 @@ def pack(
     labels: PathLike | None = None,
     split: str | None = None,
     exclude: Sequence[str] = (),
+    fps: float = DEFAULT_FPS,
     shard_mb: float = DEFAULT_SHARD_MB,
     progress: Progress = SILENT,
 ) -> PackResult:
@@ -59,10 +61,12 @@ def pack(
     uri = lasting_folder(dest)
     require_new_or_unfinished(uri)
     exclude = [exclude] if isinstance(exclude, str) else exclude
-    found = find_input(input, labels=labels, split=split, exclude=exclude, skip=uri)
+    found = find_input(input, labels=labels, split=split, exclude=exclude, skip=uri, fps=fps)
     total = max(1, sum(source.entry.size for source in found.sources))
     even_share = total / max(1, -(-total // (shard_mb * 1e6)))
-    sources = [(s.entry.uri, s.entry.version, s.labels_version, s.splits) for s in found.sources]
+    if any(source.kind not in _SIZED for source in found.sources):
+        even_share = shard_mb * 1e6
+    sources = [(s.entry.uri, s.version, s.labels_version, s.splits) for s in found.sources]
     with holding(uri, progress) as folder:
         done = folder.begin(storage.resolve(input), fingerprint(sources, even_share))
         packer = _Packer(found, folder, done)
@@ -143,14 +147,18 @@ class _Packer:
                     self._receipt.remarks.update(piece.remarks)
                     self._receipt.account.add(piece.account)
                 for index, sample in enumerate(piece.samples):
-                    if (place := (group, piece.part, index)) > self._last:
+                    if (place := (group, piece.part, index)) <= self._last:
+                        continue
+                    if sample.fault and sample.frame:  # --exclude cannot name it
+                        self._receipt.remarks["a frame that cannot be decoded was left out"] += 1
+                    else:
                         yield place, sample
 
     def _members(self, sample: Sample, receipt: Receipt) -> Iterator[tuple[str, bytes]]:
         if sample.fault:
             raise ImageError(f"{sample.image}: {sample.fault}. Leave it out with --exclude.")
         if sample.label_id:
-            receipt.claims.append((sample.label_id, sample.image, content_hash(sample.data)))
+            receipt.claims.append((sample.label_id, sample.image, sample.hash))
             self._owners.claim(*receipt.claims[-1])
         name = self._member_name(sample)
         receipt.names.append(name)
