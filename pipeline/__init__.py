@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pipeline.core.errors import LookonceError, UsageError
     from pipeline.workflows.calibrate import calibrate
+    from pipeline.workflows.compare import compare
     from pipeline.workflows.detect import detect
+    from pipeline.workflows.draw import draw
     from pipeline.workflows.evaluate import evaluate
     from pipeline.workflows.export import export
     from pipeline.workflows.forget import forget
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from pipeline.workflows.models import load_model
     from pipeline.workflows.nightly import nightly
     from pipeline.workflows.pack import pack
+    from pipeline.workflows.show import show
     from pipeline.workflows.train import train
 
 __version__ = "0.1.0"
@@ -27,7 +30,9 @@ __all__ = [
     "LookonceError",
     "UsageError",
     "calibrate",
+    "compare",
     "detect",
+    "draw",
     "evaluate",
     "export",
     "forget",
@@ -35,6 +40,7 @@ __all__ = [
     "load_model",
     "nightly",
     "pack",
+    "show",
     "train",
 ]
 

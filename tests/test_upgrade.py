@@ -89,7 +89,8 @@ def test_a_finished_output_is_read_and_nothing_is_redone(old, detect, out):
     assert detect(old / "bare", old / "named", labels=old / "labels").tally.units == 0
 
 
-def test_a_half_finished_output_is_finished(old, detect):
+def test_a_half_finished_output_is_finished(old, detect, monkeypatch):
+    monkeypatch.setattr("pipeline.inputs.shards.SLICE_IMAGES", 3)  # as when masks are skipped
     done = set()
     for step in DEATHS:
         output = old / f"died-{step}"

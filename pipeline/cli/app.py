@@ -33,6 +33,8 @@ app = _group(
         "nightly": labelling.nightly,
         "forget": labelling.forget,
         "report": results.report,
+        "show": results.show_images,
+        "compare": results.compare,
         "evaluate": results.evaluate,
         "calibrate": results.calibrate,
         "export": results.export,

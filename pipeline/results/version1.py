@@ -1,7 +1,8 @@
 """Migrating a ledger and a journal of format version 1. The tables need no change."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -48,13 +49,17 @@ def finish_evictions(output: str, evictions: Iterable[Eviction]) -> None:
                 parquet.write_table(uri, rows.filter(pc.invert(gone)))
 
 
-def migrated(units: Iterable[Unit]) -> dict[str, Unit]:
+def migrated(units: Collection[Unit]) -> dict[str, Unit]:
     """Add what version 2 knows of each source. Rows keep the names that they have."""
-    real = cache(real_folder)
-    return {
-        unit.id: replace(unit, **describe([_migrated(source, real) for source in unit.covered]))
-        for unit in units
-    }
+    real, slices = cache(real_folder), Counter(unit.first for unit in units)
+    result = {}
+    for unit in units:
+        covered = [_migrated(source, real) for source in unit.covered]
+        if slices[unit.first] < unit.parts:
+            # Version 1 cut some shards elsewhere, so the rest is found by image and not by slice.
+            covered = [source._replace(version="") for source in covered]
+        result[unit.id] = replace(unit, **describe(covered))
+    return result
 
 
 def _migrated(source: Covered, real: Callable[[str], str]) -> Covered:
