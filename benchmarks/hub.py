@@ -10,6 +10,7 @@ from PIL import Image
 
 from benchmarks.harness import detect, photos_in, show
 from pipeline.core.records import Sample
+from pipeline.detectors import Model, Precision
 from pipeline.detectors.catalogue import open_model
 from tests.support.scenes import tar_bytes
 
@@ -50,7 +51,10 @@ def show_peer(name: str, rate: float, ours: float) -> None:
 def run(photos: Path, scratch: Path) -> None:
     samples = photos_in(photos, 96)
     owl, detr = open_model(find=NAMES), open_model(DETR)
-    owl.pin(), detr.pin()
+    compiled: list[tuple[Model, Precision]] = [(owl, "int8"), (detr, "fp32"), (detr, "bf16")]
+    for model, precision in compiled:
+        model.pin()
+        model.open("cpu", precision, 1)  # compiled once a machine, and so no part of a rate
 
     for names, count in ((NAMES[:1], 6), (NAMES, 2)):
         name = f"--find {len(names)}, 768 px int8"

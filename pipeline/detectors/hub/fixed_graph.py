@@ -13,7 +13,7 @@ from pipeline.core.digest import fingerprint
 from pipeline.core.errors import LookonceError
 from pipeline.detectors import Precision
 from pipeline.detectors.engine import OpenVinoRunner, compiled_graph
-from pipeline.detectors.hub.loading import load, load_network
+from pipeline.detectors.hub.loading import load, load_network, offline_and_quiet
 from pipeline.detectors.hub.snapshot import Snapshot
 from pipeline.storage.cache import cache_folder
 
@@ -66,7 +66,7 @@ def trace(snapshot: Snapshot) -> Any:
         shape = (
             [*example.shape] if example.shape == checks[0].shape else [1, len(example[0]), -1, -1]
         )
-        with warnings.catch_warnings(action="ignore"):
+        with offline_and_quiet(), warnings.catch_warnings(action="ignore"):
             traced = torch.jit.trace(network, example, check_trace=False)
             graph = openvino.convert_model(traced, example_input=example, input=[shape])
         _resize_as_torch_does(graph)

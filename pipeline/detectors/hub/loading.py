@@ -33,7 +33,7 @@ def load_network(snapshot: Snapshot, auto_class: str) -> Any:
 
 
 def load(snapshot: Snapshot, auto_class: str, **arguments: object) -> Any:
-    with _offline_and_quiet(), _as_saved(snapshot) as folder:
+    with offline_and_quiet(), _as_saved(snapshot) as folder:
         import transformers
         from huggingface_hub import errors
 
@@ -77,7 +77,7 @@ def _harmless(config: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _offline_and_quiet() -> Iterator[None]:
+def offline_and_quiet() -> Iterator[None]:
     """Only for a while: under `load_detector`, the process and its settings are the caller's."""
     from huggingface_hub import constants
 
