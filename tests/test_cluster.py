@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 
 import boto3
@@ -122,12 +123,36 @@ def test_an_embedded_ray_keeps_within_a_4_gib_pod_on_128_cores(
 def test_an_embedded_run_leaves_nothing_behind_and_clears_up_after_a_killed_one(tmp_path):
     source = put(tmp_path / "in", {"a.tar": shard([0])})
     with tempfile.TemporaryDirectory(dir="/tmp", prefix="t") as temporary:
-        put(temporary, {"lookonce-killed/ray/session/logs/raylet.out": b""})
+        put(temporary, {"lookonce-killed/.ray-session": b"", "lookonce-mine/ray/notes": b""})
         environment = os.environ | {"TMPDIR": temporary, "PYTHONPATH": str(ROOT)}
         subprocess.run(detect_command(source, tmp_path / "out"), env=environment, check=True)
-        assert os.listdir(temporary) == []
+        assert os.listdir(temporary) == ["lookonce-mine"]
         alive = psutil.process_iter(["environ"])
         assert [p for p in alive if (p.info["environ"] or {}).get("TMPDIR") == temporary] == []
+
+
+@pytest.mark.slow
+def test_an_actor_that_is_stuck_in_exiting_does_not_outlive_an_embedded_ray():
+    program = """if True:
+        import os, threading, time, psutil, ray
+        from pipeline.distributed.cluster import connected
+
+        @ray.remote
+        class Stuck:
+            def start(self):
+                threading.Thread(target=threading.Event().wait, daemon=False).start()
+                return os.getpid()
+
+        with connected():
+            actor = Stuck.remote()
+            process = psutil.Process(ray.get(actor.start.remote()))
+            del actor
+            time.sleep(3)
+            assert process.is_running()
+        _, alive = psutil.wait_procs([process], timeout=10)
+        assert not alive or process.status() == psutil.STATUS_ZOMBIE or process.kill()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_unit_that_kills_every_worker_is_given_up_and_spares_the_others(ray_cluster, tmp_path):
@@ -188,8 +213,6 @@ def test_an_embedded_ray_lacks_the_process_that_probes(ray_cluster):
 
 
 def test_openvino_is_imported_without_its_analytics():
-    import sys
-
     from pipeline.detectors import quiet_openvino
 
     assert quiet_openvino.openvino.Core and sys.modules["openvino_telemetry"] is None

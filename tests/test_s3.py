@@ -6,6 +6,7 @@ import io
 import json
 import random
 import socket
+import subprocess
 import time
 import zipfile
 
@@ -20,7 +21,9 @@ from pipeline.core.progress import SILENT
 from pipeline.storage import ranged
 from pipeline.storage.lease import exclusive
 from tests.support.picky_s3 import picky_s3, refusal
-from tests.support.servers import free_port
+from tests.support.scenes import scene
+from tests.support.servers import ROOT, S3Server, free_port, kill_tree, wait_until
+from tests.support.sleeping import detect_command
 
 
 @pytest.fixture
@@ -63,6 +66,28 @@ def test_a_store_that_is_gone_is_waited_for_once_and_not_for_each_file(clock, mo
         with pytest.raises(StorageError, match=f"{number}.jpg.*AWS_ENDPOINT_URL"):
             storage.read(f"s3://bucket/{number}.jpg")
     assert 30 < clock() < 45 and 10 < len(connections) < 30
+
+
+@pytest.mark.slow
+def test_a_run_over_loose_files_ends_soon_after_the_store_has_gone(tmp_path, monkeypatch):
+    server, gate = S3Server(tmp_path / "s3").start(), tmp_path / "gate"
+    gate.mkdir()
+    for name, value in (server.environment | {"PYTHONPATH": str(ROOT)}).items():
+        monkeypatch.setenv(name, value)
+    try:
+        bucket, picture = server.new_bucket(), scene(0).png()
+        storage.write_many(f"{bucket}/in", ((f"{n}.png", picture) for n in range(1200)))
+        arguments = detect_command(f"{bucket}/in", f"{bucket}/out", gate=gate)
+        driver = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+        wait_until(lambda: any(gate.iterdir()) or driver.poll() is not None, seconds=200)
+    finally:
+        server.stop()
+    try:
+        (gate / "open").touch()
+        _, said = driver.communicate(timeout=90)
+    finally:
+        kill_tree(driver)
+    assert driver.returncode == 1 and "AWS_ENDPOINT_URL" in said and "Traceback" not in said
 
 
 def test_each_outage_of_half_a_minute_is_waited_out(bucket, proxy, clock):

@@ -11,13 +11,12 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.limits import MIB
 from pipeline.distributed import internals
-from pipeline.distributed.leftovers import ending_descendants, session_folder
+from pipeline.distributed.leftovers import ending_workers, session_folder
 
 _CALLING_NOBODY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on Linux too
@@ -62,8 +61,6 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     cores, store_bytes = _our_share()
     with internals.on_loopback(), session_folder() as folder:
-        others = psutil.Process().children()
-        ours: list[psutil.Process] = []
         try:
             _embedded = True
             with (
@@ -77,11 +74,10 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
                     include_dashboard=False,
                     **options,
                 )
-            ours = [child for child in psutil.Process().children() if child not in others]
             yield
         finally:
             _embedded = False
-            with ending_descendants(ours):
+            with ending_workers():
                 ray.shutdown()
 
 

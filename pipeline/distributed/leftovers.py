@@ -4,14 +4,15 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 _PREFIX = "lookonce-"
-_LONGEST_PARENT = 20  # Ray's sockets lie deep inside, and a socket's path ends at 103 bytes
+_MARK = ".ray-session"  # only a folder that holds this is ever removed
+_LONGEST_PARENT = 16  # Ray's sockets lie deep inside, and a socket's path ends at 103 bytes
 
 
 @contextmanager
@@ -21,13 +22,16 @@ def session_folder() -> Iterator[str]:
     if len(os.fsencode(parent)) > _LONGEST_PARENT and "RAY_TMPDIR" not in os.environ:
         parent = "/tmp"
     os.makedirs(parent, exist_ok=True)
-    for session in Path(parent).glob(f"{_PREFIX}*/ray"):
-        with suppress(OSError), _locked(session.parent):
-            shutil.rmtree(session.parent)
+    for folder in Path(parent).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if (folder / _MARK).exists():
+                with _locked(folder):
+                    shutil.rmtree(folder)
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as ours,
         _locked(ours),
     ):
+        Path(ours, _MARK).touch()
         yield ours
 
 
@@ -43,18 +47,18 @@ def _locked(folder: str | Path) -> Iterator[None]:
 
 
 @contextmanager
-def ending_descendants(parents: Sequence[psutil.Process]) -> Iterator[None]:
-    """After the block, kill whatever these processes had started.
+def ending_workers() -> Iterator[None]:
+    """After the block, kill whatever this process's raylet had started.
 
-    `ray.shutdown` ends only Ray's own daemons, and leaves each worker to notice and exit.
+    `ray.shutdown` ends only Ray's own daemons. A worker that is stuck in exiting would stay.
     """
-    descendants = []
-    for parent in parents:
-        with suppress(psutil.NoSuchProcess):
-            descendants += parent.children(recursive=True)
+    workers = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            workers += child.children(recursive=True) if child.name() == "raylet" else []
     try:
         yield
     finally:
-        for process in descendants:
+        for process in workers:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
