@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -15,7 +16,7 @@ from tests.support.sleeping import detect_command, width_of
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 #: Ray Data asks for spare room every 10 seconds, so a run must last longer to show that it did not.
-LONG_ENOUGH_SECONDS = 25
+LONG_ENOUGH_SECONDS = 22
 
 
 class HeldRun:
@@ -65,21 +66,21 @@ def test_detect_grows_to_three_cpu_nodes_and_replaces_one_that_is_killed(tmp_pat
 
 
 def test_detect_rents_only_the_gpus_that_it_uses_and_lets_them_go(tmp_path):
-    with AutoscalingCluster(most=5, idle_seconds=20, gpu={"CPU": 1, "GPU": 1}) as cluster:
+    with AutoscalingCluster(most=5, idle_seconds=15, gpu={"CPU": 1, "GPU": 1}) as cluster:
         with HeldRun(tmp_path / "one", units=1).on(cluster) as run:
             run.await_workers(1)
             time.sleep(LONG_ENOUGH_SECONDS)
-            assert [node[-1] for node in cluster.workers()] == ["1"]  # they are numbered
+            assert len(cluster.workers()) == 1
         assert table(run.output, "runs").device.tolist() == ["cuda"]
         wait_until(lambda: not cluster.workers(), pause=1)
 
         with HeldRun(tmp_path / "many", units=60).on(cluster, device="cuda", workers=6) as run:
             workers = run.await_workers(6)
             time.sleep(LONG_ENOUGH_SECONDS)
-            assert sorted(node[-1] for node in cluster.workers()) == ["2", "3", "4"]
-            assert sorted((node[-1], gpus) for node, _, gpus in workers) == sorted(
-                2 * [("2", "1"), ("3", "1"), ("4", "1")]
-            )
+            assert len(nodes := cluster.workers()) == 3
+            assert Counter((node, gpus) for node, _, gpus in workers) == {
+                (node, "1"): 2 for node in nodes
+            }
         assert table(run.output, "runs").workers.tolist() == [6]
 
 

@@ -19,7 +19,6 @@ from pipeline.distributed.pools import Pool, first_capacity, labelling_pool
 from pipeline.distributed.relay import relayed
 from pipeline.distributed.shipping import DriverEnvironment, ShippedFiles
 from pipeline.distributed.waiting import Vigil
-from pipeline.inputs.sources import UNIT_BYTES
 from pipeline.labelling.labeller import Job, Outcome, unfinished
 from pipeline.labelling.planning import Task
 
@@ -101,7 +100,7 @@ class Workers:
 
 
 def _units_in(tasks: Sequence[Task]) -> int:
-    return sum(-(-task.size // UNIT_BYTES) if task.is_large else 1 for task in tasks)
+    return sum(task.units for task in tasks)
 
 
 def _cross_off(done: Done, left: dict[int, Task]) -> None:
