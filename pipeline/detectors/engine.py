@@ -36,10 +36,12 @@ class OpenVinoRunner:
         example_shape: Sequence[int] | None = None,
         *,
         snippets: bool = False,
+        borrowed: bool = False,
     ) -> None:
         """`graph` is an OpenVINO model, or a path from `compiled_graph`.
 
         A graph with dynamic axes needs `example_shape`, the shape of any input that it takes.
+        With `borrowed`, outputs are not copied, and last only until the same thread's next call.
         """
         from pipeline.detectors.quiet_openvino import openvino
 
@@ -52,7 +54,7 @@ class OpenVinoRunner:
             self._compiled = core.import_model(self._stored, "CPU", settings)
         else:
             self._compiled = core.compile_model(graph, "CPU", settings)
-        self._own = threading.local()
+        self._own, self._borrowed = threading.local(), borrowed
         port = self._compiled.input()
         self._dtype = port.element_type.to_dtype()
         # Two threads that make OpenVINO's very first call together can deadlock on the GIL.
@@ -61,7 +63,9 @@ class OpenVinoRunner:
     def __call__(self, pixels: Array) -> Sequence[Array]:
         if not hasattr(self._own, "request"):
             self._own.request = self._compiled.create_infer_request()
-        return self._own.request.infer([np.ascontiguousarray(pixels, self._dtype)]).to_tuple()
+        inputs = [np.ascontiguousarray(pixels, self._dtype)]
+        outputs = self._own.request.infer(inputs, share_inputs=True, share_outputs=self._borrowed)
+        return outputs.to_tuple()
 
 
 def compiled_graph(
