@@ -18,7 +18,7 @@ from PIL import Image
 from benchmarks.harness import photos_in, show
 from pipeline.core.pictures import DecodedPicture, Picture
 from pipeline.core.records import Detections, Prediction, Sample, Truth
-from pipeline.core.tiles import OVERLAP, tile_windows
+from pipeline.core.tiles import tile_windows
 from pipeline.detectors import Detector
 from pipeline.detectors.catalogue import open_model
 from pipeline.metrics.ap import mean_ap
@@ -29,7 +29,6 @@ from pipeline.metrics.ranking import MatchRows, rank
 WIDTH, HEIGHT, TILE, SCENES, TIMED_SCENES = 2400, 1800, 640, 12, 4
 CORES = os.cpu_count() or 1
 MIN_SCORE = 0.2
-SAME_OVERLAP = {"overlap_wh": int(OVERLAP * TILE)}
 Contender = Callable[[Sequence[Sample], float], list[Detections]]
 
 
@@ -118,22 +117,24 @@ def run(photos: Path, scratch: Path) -> None:
     merging = {"overlap_metric": "IOS", "overlap_filter": "non_max_merge"}
     for name, floor, settings in (
         ("its defaults", SCORE_FLOOR, {}),
-        ("our overlap, NMS by IoU", SCORE_FLOOR, SAME_OVERLAP),
-        ("our overlap, NMS by IoS", SCORE_FLOOR, SAME_OVERLAP | by_ios),
-        ("our overlap, merging", 0.1, SAME_OVERLAP | merging),  # weak boxes would swell the rest
+        ("NMS at an IoU of 0.3", SCORE_FLOOR, {"iou_threshold": 0.3}),
+        ("NMS by IoS", SCORE_FLOOR, by_ios),
+        ("merging", 0.1, merging),  # weak boxes would swell the rest
     ):
         theirs = slicer(remembered, [], thread_workers=CORES, **settings)
         show(f"supervision's slicer, {name}", f"{voc07(theirs, scenes, floor):.1f} mAP")
 
     timed, views = scenes[:TIMED_SCENES], 1 + len(tile_windows(WIDTH, HEIGHT, TILE))
     images = len(singles) / seconds(ours(plain), singles)
-    rate = views * len(timed) / seconds(ours(tiled), timed)
+    ours_took = seconds(ours(tiled), timed)
+    rate = views * len(timed) / ours_took
     show("Photos a second, from bytes to boxes", f"{images:.1f}")
     show(f"Tiles a second, {views} to a scene", f"{rate:.1f}, {rate / images:.0%} of that")
     for workers in (1, CORES):
         tiles_run: list[int] = []
-        took = seconds(slicer(plain, tiles_run, thread_workers=workers, **SAME_OVERLAP), timed)
+        took = seconds(slicer(plain, tiles_run, thread_workers=workers), timed)
         show(
             f"The slicer's, {len(tiles_run) // len(timed)} to a scene, thread_workers={workers}",
-            f"{len(tiles_run) / took:.1f}, ours is {rate * took / len(tiles_run):.2f} times that",
+            f"{len(tiles_run) / took:.1f}, ours is {rate * took / len(tiles_run):.2f} times that, "
+            f"and {took / ours_took:.2f} times in scenes a second",
         )
