@@ -49,7 +49,7 @@ def show_peer(name: str, rate: float, ours: float) -> None:
 
 
 def run(photos: Path, scratch: Path) -> None:
-    samples = photos_in(photos, 96)
+    samples = photos_in(photos, 64)
     owl, detr = open_model(find=NAMES), open_model(DETR)
     compiled: list[tuple[Model, Precision]] = [(owl, "int8"), (detr, "fp32"), (detr, "bf16")]
     for model, precision in compiled:
@@ -66,6 +66,6 @@ def run(photos: Path, scratch: Path) -> None:
 
     for precision, dtype in (("fp32", "float32"), ("bf16", "bfloat16")):
         options = "--model", DETR, "--precision", precision
-        ours = our_rate(f"DETR, 800 px {precision}", samples[:24], scratch, *options)
-        rate = peer_rate("object-detection", detr.snapshot.folder, dtype, samples[:24:3])
+        ours = our_rate(f"DETR, 800 px {precision}", samples[:16], scratch, *options)
+        rate = peer_rate("object-detection", detr.snapshot.folder, dtype, samples[:16:3])
         show_peer(f"800 px {dtype}", rate, ours)
