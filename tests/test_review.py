@@ -31,6 +31,7 @@ from tests.support.scenes import (
     stored_with,
     tar_bytes,
 )
+from tests.support.training import train_in_process
 
 FORMATS = ["coco", "yolo", "voc", "label-studio"]
 
@@ -243,11 +244,12 @@ def test_training_keeps_a_copy_with_its_original(copies, tmp_path):
 
 
 def test_a_model_trained_on_copies_has_seen_the_originals(
-    copies, detect, model, ray_cluster, tmp_path
+    copies, detect, model, monkeypatch, tmp_path
 ):
+    train_in_process(monkeypatch)
     val = put(tmp_path / "val", labelled_files(range(50, 54)))
     trained = pipeline.train(copies, tmp_path / "next", from_model=model, val=val, epochs=1)
-    detect(tmp_path / "originals", tmp_path / "scored", model=trained)
+    detect(tmp_path / "originals", tmp_path / "scored", model=trained.model)
     with pytest.raises(UsageError, match="trained on every"):
         pipeline.calibrate(tmp_path / "scored", tmp_path / "t")
 

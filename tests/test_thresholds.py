@@ -72,8 +72,8 @@ def test_thresholds_hold_on_photos_that_they_were_not_fitted_on(dev_output):
     )
     for seed in range(20):
         one, other = np.split(np.random.default_rng(seed).permutation(hashes), 2)
-        fits = fit_thresholds(held.ranking(model, other), model, 0.9, 0.2).classes
-        unseen = held.ranking(model, one).classes
+        fits = fit_thresholds(held.ranking(model, set(other)), model, 0.9, 0.2).classes
+        unseen = held.ranking(model, set(one)).classes
         outcomes = np.concatenate(
             [
                 own.predictions.outcome[own.predictions.score >= (fits[name].threshold or 2)]
@@ -135,7 +135,7 @@ def test_other_photos_of_the_calibration_set_are_hardly_ever_flagged(dev_output)
         run, rest = np.split(
             np.random.default_rng(seed).permutation(hashes), [(20, 40, 250)[seed % 3]]
         )
-        sides = (Prevalence.of_ranking(held.ranking(model, out), 0.2) for out in (rest, run))
+        sides = (Prevalence.of_ranking(held.ranking(model, set(out)), 0.2) for out in (rest, run))
         flagged += any(differences(*sides))
     assert flagged == 0
 
