@@ -97,8 +97,10 @@ def test_a_jpeg_stored_as_rgb_is_kept_from_the_devices_decoder(batched, marks, m
     assert_agree(batched(colour_network()).predict(pictures([stored]), 0.3), expected)
 
 
-def test_an_images_result_does_not_depend_on_its_batch(batched):
-    network, _ = new_network(TrainSettings(input_size=64, pretrained=False), "tuned", ("a", "b"))
+@pytest.mark.parametrize("head", ["plain", "pyramid"])
+def test_an_images_result_does_not_depend_on_its_batch(batched, head):
+    settings = TrainSettings(input_size=64, stride=16, head=head, pretrained=False)
+    network, _ = new_network(settings, "tuned", ("a", "b"))
     engine = batched(network)
     [alone], among = (
         engine.predict(pictures(JPEGS[5:6]), 0.001),
@@ -134,7 +136,7 @@ def test_threads_that_share_the_engine_each_get_their_own_results(batched):
 @needs_gpu
 @pytest.mark.parametrize("stride", [16, 32])
 def test_fused_convolutions_give_the_same_features(stride):
-    settings = TrainSettings(input_size=128, stride=stride, pretrained=False)
+    settings = TrainSettings(input_size=128, stride=stride, head="plain", pretrained=False)
     network, _ = new_network(settings, "tuned", ("a",))
     for norm in network.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):

@@ -21,6 +21,7 @@ from pipeline.detectors.wrapper import ModelWrapper, innermost
 
 SMALLEST_TILE = 64
 _VIEWS_AT_ONCE = {"cpu": 16, "cuda": 64}  # for each thread, and for one batch
+_PIXELS_AT_ONCE = 50_000_000  # or very large tiles would keep gigabytes of pictures decoded
 
 
 def with_tiles(model: Model, tile: int) -> Model:
@@ -56,6 +57,7 @@ class TiledModel(ModelWrapper):
 
     def open(self, device: Device, precision: Precision, threads: int) -> Detector:
         at_once = _VIEWS_AT_ONCE[device] * (threads if device == "cpu" else 1)
+        at_once = max(threads, min(at_once, _PIXELS_AT_ONCE // self.tile**2))
         return TiledDetector(self.model.open(device, precision, threads), self.tile, at_once)
 
 
