@@ -100,12 +100,16 @@ def test_train_starts_from_zero_nodes_and_gives_up_on_gpus_that_never_come(tmp_p
             )
             arguments = command("train", source, dest, "--workers", 2, *small, *options)
             environment = cluster.environment | settings
-            return subprocess.run(arguments, env=environment, capture_output=True, text=True)
+            with (log := dest.with_suffix(".log")).open("w") as file:
+                status = subprocess.run(arguments, env=environment, stderr=file).returncode
+            return status, log.read_text()
 
-        done = train(tmp_path / "model")
-        assert done.returncode == 0 and "2 cpu workers" in done.stderr, done.stderr
+        status, said = train(tmp_path / "model")
+        assert status == 0 and "2 cpu workers" in said, said
         assert len(cluster.workers()) == 2 and open_model_file(tmp_path / "model").spec.classes
 
-        done = train(tmp_path / "never", "--device", "cuda", LOOKONCE_NODE_WAIT_MINUTES="0.05")
-        assert done.returncode == 1 and "Traceback" not in done.stderr
-        assert "No GPU is up yet" in done.stderr and "Gave up waiting" in done.stderr
+        status, said = train(
+            tmp_path / "never", "--device", "cuda", LOOKONCE_NODE_WAIT_MINUTES="0.05"
+        )
+        assert status == 1 and "Traceback" not in said
+        assert "No GPU is up yet" in said and "Gave up waiting" in said

@@ -137,7 +137,7 @@ def test_an_actor_that_is_stuck_in_exiting_does_not_outlive_an_embedded_ray():
         import os, threading, time, psutil, ray
         from pipeline.distributed.cluster import connected
 
-        @ray.remote
+        @ray.remote(max_concurrency=2)
         class Stuck:
             def start(self):
                 threading.Thread(target=threading.Event().wait, daemon=False).start()
