@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-HUB_FILES := --include '*.json' --include '*.txt' --include '*.safetensors'
 
 .PHONY: install downloads demo test test-slow lint benchmark
 
@@ -18,8 +17,8 @@ demo: install
 
 # All that `test-slow` and `benchmark` fetch, so that they can then run with no network.
 downloads: install .venv/peers/daft .venv/peers/ultralytics
-	$(BIN)/hf download --quiet facebook/detr-resnet-50 $(HUB_FILES)
-	$(BIN)/hf download --quiet google/owlvit-base-patch32 $(HUB_FILES)
+	$(BIN)/lookonce models fetch hf:facebook/detr-resnet-50
+	$(BIN)/lookonce models fetch --find kangaroo
 
 test: install
 	$(BIN)/pytest
