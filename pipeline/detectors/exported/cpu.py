@@ -66,7 +66,8 @@ def _through_openvino(
     if static:
         graph.reshape(shape)
     floats: Precision = "bf16" if precision != "fp32" and cpu_has("avx512_bf16") else "fp32"
-    run = OpenVinoRunner(graph, threads, floats, shape, snippets=files[0].suffix != ".onnx")
+    snippets = files[0].suffix != ".onnx"
+    run = OpenVinoRunner(graph, threads, floats, shape, snippets=snippets, borrowed=True)
     return (lambda pixels: run(pixels / np.float32(255))) if precision == "bf16" else run
 
 
