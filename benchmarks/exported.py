@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.export_contenders import MIN_SCORE, precision_of
+from benchmarks.export_contenders import MIN_SCORE
 from benchmarks.harness import detect, photos_in, printed_rate, show
 from pipeline.core.threads import chunks
 from tests.support.exports import NANO, make_exports, peer_environment, recipe
@@ -46,22 +46,20 @@ def unlabelled_shards(photos: Path, copies: int, folder: Path) -> Path:
     return put(folder, {f"{n}.tar": tar_bytes(part) for n, part in enumerate(chunks(files, 100))})
 
 
+def compare(name: str, copies: int, peers: list[str], photos: Path, scratch: Path) -> None:
+    export, output = yolo11n(name, photos), scratch / f"out-{name}"
+    shards = unlabelled_shards(photos, copies, scratch / f"in-{name}")
+    ours = detect(shards, output, "--model", export, "--min-score", MIN_SCORE)
+    boxes, images = (len(pd.read_parquet(output / table)) for table in ("detections", "images"))
+    figures = f"{ours.rate:6.1f}/s, {boxes / images:.1f} boxes a photo"
+    show(f"lookonce detect, YOLO11n as {name}, {ours.precision}, 640 px", figures)
+    for peer in peers:
+        rate = export_rate(peer, export, photos, 150 * copies, scratch)
+        show(f"  {PEERS[peer]}", f"{rate:6.1f}/s, ours is {ours.rate / rate:.2f} times that")
+
+
 def run(photos: Path, scratch: Path) -> None:
-    contests = {
-        "int8_openvino_model": ("OpenVINO", 2, list(PEERS)),
-        "int8_dynamic_openvino_model": ("dynamic OpenVINO", 2, ["bare", "predict"]),
-        "float_openvino_model": ("OpenVINO", 1, ["bare", "predict"]),
-        "float.onnx": ("ONNX", 1, ["bare", "predict"]),
-    }
-    for name, (kind, copies, peers) in contests.items():
-        export, output = yolo11n(name, photos), scratch / f"out-{name}"
-        shards = unlabelled_shards(photos, copies, scratch / f"in-{copies}")
-        ours = detect(shards, output, "--model", export, "--min-score", MIN_SCORE)
-        boxes, images = (len(pd.read_parquet(output / t)) for t in ("detections", "images"))
-        show(
-            f"YOLO11n, {kind}, {precision_of(export)}, 640 px",
-            f"{ours.rate:6.1f}/s, {boxes / images:.1f} boxes a photo",
-        )
-        for peer in peers:
-            rate = export_rate(peer, export, photos, 200 * copies, scratch)
-            show(f"  {PEERS[peer]}", f"{rate:6.1f}/s, ours is {ours.rate / rate:.2f} times that")
+    compare("int8_openvino_model", 2, list(PEERS), photos, scratch)
+    compare("int8_dynamic_openvino_model", 2, ["bare", "predict"], photos, scratch)
+    compare("float_openvino_model", 1, ["bare", "predict"], photos, scratch)
+    compare("float.onnx", 1, ["bare", "predict"], photos, scratch)
