@@ -1,4 +1,4 @@
-"""lookonce labels image collections with YOLOv1.
+"""lookonce labels image collections with YOLOv1 or any other detector.
 
 import pipeline
 

@@ -87,7 +87,8 @@ def released(tmp_path_factory):
     """Runs Python source, with arguments, on the first release's own code. Returns its output."""
     folder, root = tmp_path_factory.mktemp("released"), Path(__file__).parents[1]
     code = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=root, capture_output=True)
-    require(code.returncode == 0, f"this is not a git clone that holds {FIRST_RELEASE}")
+    if code.returncode:
+        pytest.skip(f"this is not a git clone that holds {FIRST_RELEASE}")
     subprocess.run(["tar", "-x"], input=code.stdout, cwd=folder, check=True)
 
     def run(program, *arguments):

@@ -20,10 +20,12 @@ FIRST_RELEASE = """
     from pipeline.labelling.labeller import Labeller
     from pipeline.model.engines import create_engine
     from pipeline.storage.local import LocalStore
+    from tests.support.models import save_colour_model
 
     def label_here(tasks, job, model, pool, precision, progress):
         return map(Labeller(job, create_engine(model, "cpu", precision, 1)).label, tasks)
 
+    save_colour_model(sys.argv[1])
     labelling.label_on_cluster = label_here
     cluster.connected = lambda verbose: contextlib.nullcontext()
     pools.measure_capacity = lambda: pools.Capacity([2], 0, 0, False)
@@ -50,8 +52,8 @@ DEATHS = range(3, 30, 3)
 
 
 @pytest.fixture(scope="module")
-def old(released, model, tmp_path_factory):
-    """A folder of inputs, and of the OUTPUTs that the first release made of them."""
+def old(released, tmp_path_factory):
+    """A folder of inputs, and of the model and OUTPUTs that the first release made."""
     root = tmp_path_factory.mktemp("first-release")
     put(root / "in", {"a.tar": shard(range(10), 2), **labelled_files(range(10, 16), 2)})
     put(root / "dated/2027-01-03", labelled_files(range(5)))
@@ -71,13 +73,14 @@ def old(released, model, tmp_path_factory):
         *(("in", f"relabelled-{step}", step, relabel) for step in DEATHS),
     ]
     whole = [(str(root / source), str(root / output), *rest) for source, output, *rest in runs]
-    released(FIRST_RELEASE, model, json.dumps(whole))
+    released(FIRST_RELEASE, root / "model", json.dumps(whole))
     return root
 
 
-@pytest.fixture(autouse=True)
-def _the_same_slices(small_slices):
-    pass
+@pytest.fixture
+def model(old, small_slices):
+    """As the first release saved it, with slices as small as it was given."""
+    return old / "model"
 
 
 def test_a_finished_output_is_read_and_nothing_is_redone(old, detect, out):

@@ -27,7 +27,7 @@ def _group(help: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:
 
 
 app = _group(
-    "Label image collections with YOLOv1. Every path may be local or s3://.",
+    "Label image collections with YOLOv1 or any other detector. Paths may be in a cloud.",
     {
         "detect": labelling.detect,
         "nightly": labelling.nightly,
