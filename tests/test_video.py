@@ -3,6 +3,7 @@
 import io
 import os
 from fractions import Fraction
+from itertools import count
 
 import av
 import numpy as np
@@ -10,12 +11,13 @@ import pytest
 from PIL import Image
 
 import pipeline
-from pipeline.core.errors import UsageError
+from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.provenance import original_hash
 from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import find_input
 from pipeline.labelling.screening import screened
 from pipeline.report.page import write_report
+from pipeline.workflows.detect import UnfinishedError
 from tests.support.results import assert_same_results, lasting, table
 from tests.support.scenes import HEIGHT, WIDTH, put, voc_xml
 from tests.support.videos import number_in, sound_only, video
@@ -181,6 +183,31 @@ def test_damage_spoils_frames_only_until_the_next_keyframe(detect, inputs, out):
     detect(fps=10, max_error_share=1)
     assert sorted(table(out, "frames")["frame"]) == [*range(17), *range(24, 48)]
     assert table(out, "images")["error"].str.contains("damaged at").sum() == 7
+
+
+def test_a_storage_fault_is_never_taken_for_the_videos(
+    detect, bucket, tmp_path, monkeypatch, capfd
+):
+    from pipeline.storage.s3 import S3Store
+
+    monkeypatch.setattr("pipeline.storage.ranged.BLOCK_BYTES", 8192)
+    source, fetch = put(f"{bucket}/in", {"a.mkv": video(1500, "matroska")}), S3Store.fetch
+    for failing in count():
+        requests = count()
+
+        def flaky(*arguments, failing=failing, requests=requests):
+            if next(requests) >= failing:
+                raise StorageError("the store is down")
+            fetch(*arguments)
+
+        monkeypatch.setattr(S3Store, "fetch", flaky)
+        try:
+            run = detect(source, tmp_path / str(failing), fps=0.02)
+            break
+        except UnfinishedError as error:
+            assert error.run.problems[0] == "the store is down" and not error.run.tally.images
+    assert failing > 4 and (run.tally.images, run.tally.errors) == (3, 0)
+    assert next(requests) == failing and not capfd.readouterr().err
 
 
 def test_export_report_and_pack_fetch_frames_again(detect, inputs, out, tmp_path):

@@ -18,6 +18,7 @@ def detect(
     classes: o.Classes = [],
     tile: o.Tile = None,
     fps: o.Fps = 1.0,
+    image_column: o.ImageColumn = None,
     labels: o.Labels = None,
     class_names: o.ClassNames = [],
     min_score: o.MinScore = 0.2,
@@ -64,6 +65,8 @@ def nightly(
     find: o.Find = [],
     classes: o.Classes = [],
     tile: o.Tile = None,
+    fps: o.Fps = 1.0,
+    image_column: o.ImageColumn = None,
     reference: Annotated[
         str | None, option("Labelled images to score the model on.", "PATH")
     ] = None,

@@ -51,7 +51,7 @@ Config = Annotated[
         is_eager=True,
     ),
 ]
-Input = Annotated[str, argument("What to read: a file, folder, prefix or glob.", "INPUT")]
+Input = Annotated[str, argument("What to read: a file, folder, glob or manifest.", "INPUT")]
 Output = Annotated[str, argument("The folder of result tables.", "OUTPUT")]
 Dest = Annotated[str, argument("The folder to write.", "DEST")]
 Model = Annotated[
@@ -67,6 +67,7 @@ Find = Annotated[
 Classes = Annotated[list[str], names_option("Keep only these classes: dog,cat.", "NAMES")]
 Tile = Annotated[int | None, option("Also look at overlapping tiles of this size.", "PIXELS")]
 Fps = Annotated[float, option("Take this many frames a second from videos.", "RATE")]
+ImageColumn = Annotated[str | None, option("The column of a manifest that names images.", "NAME")]
 ClassNames = Annotated[
     list[str], names_option("Score labels called NAME as the model's CLASS.", "NAME=CLASS")
 ]

@@ -41,6 +41,7 @@ def pack(
     split: o.Split = None,
     exclude: o.Exclude = [],
     fps: o.Fps = 1.0,
+    image_column: o.ImageColumn = None,
     shard_mb: Annotated[float, option("The most megabytes of images in a shard.", "MB")] = 60,
     config: o.Config = None,
 ) -> None:

@@ -11,6 +11,9 @@ from pipeline.core.boxes import Array
 from pipeline.core.digest import content_hash, fingerprint
 from pipeline.core.pictures import EncodedPicture, Geometry, Picture
 
+#: Starts the error of an image that is not there at all, as against one that cannot be read.
+MISSING = "missing: "
+
 
 @dataclass(frozen=True, slots=True)
 class Detections:
@@ -110,6 +113,10 @@ class Sample:
     def hash(self) -> str:
         """Its `content_hash` in tables."""
         return self.frame.hash if self.frame else content_hash(self.data)
+
+    @property
+    def is_missing(self) -> bool:
+        return bool(self.fault and self.fault.startswith(MISSING))
 
     @property
     def picture(self) -> Picture:

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from pipeline import storage
 from pipeline.core.digest import content_hash
+from pipeline.core.errors import LookonceError
 from pipeline.core.kinds import Kind, kind_of
 from pipeline.core.provenance import copied_from
+from pipeline.inputs.loose import download
 from pipeline.inputs.slices import reader_for
 from pipeline.storage import Entry
+from pipeline.storage.addresses import is_url
 
 
 class Originals(ExitStack):
@@ -20,6 +23,8 @@ class Originals(ExitStack):
     def read(self, row: dict) -> bytes | None:
         """The image's bytes, or None if it has vanished or changed since it was labelled."""
         source = row["source"]
+        if is_url(source):
+            return _downloaded_again(source, row["content_hash"])
         if self._open is None or self._open[0] != source:
             self.close()
             self._open = None
@@ -30,6 +35,14 @@ class Originals(ExitStack):
         data = self._open[1](row["key"])
         hash_of = copied_from if kind_of(source) is Kind.VIDEO else content_hash
         return data if data is not None and hash_of(data) == row["content_hash"] else None
+
+
+def _downloaded_again(url: str, hash: str) -> bytes | None:
+    """Tables keep no signature, so an image that needed one cannot be had again."""
+    with suppress(LookonceError):
+        if content_hash(data := download(url, url)) == hash:
+            return data
+    return None
 
 
 def _stat_escaped(name: str) -> Entry | None:

@@ -4,9 +4,9 @@ import os
 import tempfile
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate, islice
 from typing import IO
@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.core.limits import MIB
+from pipeline.core.records import MISSING, Sample
 from pipeline.storage import Entry
 from pipeline.storage.archives import Archive, Member, blaming_the_shard, check_expansion
 
@@ -32,14 +33,29 @@ class ParquetShard(Archive):
 @contextmanager
 def open_parquet(entry: Entry) -> Iterator[Archive]:
     """Index a Parquet shard, with each row's image as a member."""
-    with storage.open_seekable(entry) as file, ExitStack() as cleanup, blaming_the_shard(entry):
-        rows = ParquetImages(file, cleanup)
+    with open_parquet_rows(entry, storage.open_seekable) as rows:
         archive = ParquetShard(all_images=True, table=rows.table)
-        check_expansion(rows.unpacked_bytes, entry)
         archive.addressable = rows.largest_group <= _LARGEST_ADDRESSABLE_GROUP
         for row, name in enumerate(rows.names()):
             archive.add(name, Member(rows.mean_size, partial(rows.read, row), place=row))
         yield archive
+
+
+@contextmanager
+def open_parquet_rows(
+    entry: Entry, opening: Callable[[Entry], AbstractContextManager[IO[bytes]]]
+) -> Iterator["ParquetImages"]:
+    with opening(entry) as file, ExitStack() as cleanup, blaming_the_shard(entry):
+        rows = ParquetImages(file, cleanup)
+        check_expansion(rows.unpacked_bytes, entry)
+        yield rows
+
+
+def missing_if_null(sample: Sample) -> Sample:
+    """img2dataset leaves a null in the row of a download that failed."""
+    if sample.data or sample.fault:
+        return sample
+    return replace(sample, fault=f"{MISSING}the row holds no image, as after a failed download")
 
 
 class ParquetImages:
@@ -51,7 +67,8 @@ class ParquetImages:
 
     def __init__(self, file: IO[bytes], cleanup: ExitStack) -> None:
         self.table = pq.ParquetFile(file, buffer_size=MIB, pre_buffer=False)
-        self._column = _image_column(self.table.schema_arrow)
+        self._column = image_bytes_column(self.table.schema_arrow)
+        self.image_column = (self._column or "").partition(".")[0]
         layout = self.table.metadata
         groups = list(map(layout.row_group, range(layout.num_row_groups)))
         self.unpacked_bytes = sum(group.total_byte_size for group in groups)
@@ -94,7 +111,7 @@ class ParquetImages:
         """Each row's own name where it has one that no other row shares, else its number."""
         if not self._column:
             return []
-        top = self._column.partition(".")[0]
+        top = self.image_column
         leaves = {self.table.schema.column(i).path for i in range(len(self.table.schema))}
         names: list[str] = [""] * self.table.metadata.num_rows
         for column in (f"{top}.path", *_NAME_COLUMNS):
@@ -109,7 +126,7 @@ class ParquetImages:
         ]
 
 
-def _image_column(schema: pa.Schema) -> str | None:
+def image_bytes_column(schema: pa.Schema) -> str | None:
     """The path of the column that holds encoded images, if there is one."""
     found = {}
     for column in schema:

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from pipeline import storage
 from pipeline.core.kinds import suffix_of
-from pipeline.inputs.parquet import ParquetImages
+from pipeline.inputs.parquet import ParquetImages, missing_if_null
 from pipeline.inputs.reader import Slice
 from pipeline.storage.archives import blaming_the_shard
 
@@ -28,6 +28,8 @@ def fetched(piece: Slice) -> Slice:
             sample if sample.fault else replace(sample, data=read(*place))
             for sample, place in zip(piece.samples, piece.places, strict=True)
         ]
+    if suffix_of(entry.uri) == "parquet":
+        samples = list(map(missing_if_null, samples))
     return replace(piece, samples=samples, places=[])
 
 

@@ -14,7 +14,7 @@ from pipeline.core.kinds import Kind, as_path, kind_of, suffix_of
 from pipeline.core.names import printable
 from pipeline.core.records import Sample
 from pipeline.inputs.labels import labels_among, named_labels_of
-from pipeline.inputs.parquet import ParquetShard, open_parquet
+from pipeline.inputs.parquet import ParquetShard, missing_if_null, open_parquet
 from pipeline.inputs.parquet_labels import labels_in_parquet
 from pipeline.inputs.reader import Slice, is_image, sample_of
 from pipeline.inputs.sources import (
@@ -72,6 +72,8 @@ def slice_shard(
             member = members[name]._replace(read=bytes) if defer else members[name]
             label = found.label if found else None
             sample = sample_of(f"{uri}#{name}", uri, name, member, label, account)
+            if isinstance(archive, ParquetShard) and not defer:
+                sample = missing_if_null(sample)
             if named and found:
                 return replace(sample, label_id=named.index.id_of(found))
             return sample

@@ -26,13 +26,14 @@ def read_slices(
     sources: Sequence[Source],
     labels: NamedLabels | None,
     skip_parts: Container[int] = (),
+    defer: bool = False,
     frames: Container[str] | None = None,
 ) -> Iterator[Slice]:
     """Slices whose samples hold files. A video's frames become JPEGs.
 
     With `frames`, only those frames and the ones that have labels get their `data`.
     """
-    for piece in read_undecoded(sources, labels, skip_parts, defer=False):
+    for piece in read_undecoded(sources, labels, skip_parts, defer):
         yield replace(piece, samples=list(with_files(piece.samples, frames)))
 
 

@@ -16,6 +16,8 @@ from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.kinds import Kind, kind_of, suffix_of
 from pipeline.core.limits import MIB
 from pipeline.inputs.labels import describe_account, files_near, labels_among, named_labels_of
+from pipeline.inputs.manifests.files import Listed, Manifest, list_manifest
+from pipeline.inputs.manifests.formats import is_manifest
 from pipeline.inputs.packs import refuse_unfinished_pack
 from pipeline.inputs.yaml_input import list_data_set
 from pipeline.storage import Entry
@@ -46,6 +48,7 @@ class Source(NamedTuple):
     label_id: str | None = None  # which of the labels named by --labels a loose image took
     real_name: str = ""  # set if its folder was reached through a link
     fps: float = 0  # how many of a video's frames to take each second
+    url: str = ""  # where to fetch it. Unlike its name, this may hold a signature
 
     @property
     def version(self) -> str:
@@ -71,6 +74,8 @@ class Input:
     remarks: Counter[str] = field(default_factory=Counter)
     only: frozenset[str] | None = None  # if set, `detect` passes over every other image
     account: LabelAccount = field(default_factory=LabelAccount)  # add each slice's to it
+    manifests: Sequence[Manifest] = ()
+    unreachable: dict[str, str] = field(default_factory=dict)  # files that they name, with why
 
     def describe_labels(self) -> list[str]:
         """Sentences on how many labels were found, and what became of them, if any were."""
@@ -88,6 +93,7 @@ class _Listed(NamedTuple):
     loose: list[Source]
     splits: list[str]  # none means all of it
     data_yaml: Entry | None
+    manifest: Listed | None = None
 
 
 def find_input(
@@ -98,8 +104,17 @@ def find_input(
     exclude: Sequence[str] = (),
     skip: str | None = None,
     fps: float = DEFAULT_FPS,
+    image_column: str | None = None,
 ) -> Input:
-    return find_inputs([path], labels=labels, split=split, exclude=exclude, skip=skip, fps=fps)
+    return find_inputs(
+        [path],
+        labels=labels,
+        split=split,
+        exclude=exclude,
+        skip=skip,
+        fps=fps,
+        image_column=image_column,
+    )
 
 
 def find_inputs(
@@ -110,6 +125,7 @@ def find_inputs(
     exclude: Sequence[str] = (),
     skip: str | None = None,
     fps: float = DEFAULT_FPS,
+    image_column: str | None = None,
     on_error: Callable[[PathLike, LookonceError], None] | None = None,
 ) -> Input:
     """Several INPUTs as one. A path that fails goes to `on_error`, which spares the others."""
@@ -128,7 +144,7 @@ def find_inputs(
     listed = []
     for path in paths:
         with sparing_the_others(path):
-            listed.append(_list(path, split, exclude, skip, remarks))
+            listed.append(_list(path, split, exclude, skip, image_column, remarks))
 
     named = read_named_labels(labels, skip) if labels and listed else None
     # Paired together, or each INPUT could take the same label for its own picture.
@@ -139,10 +155,26 @@ def find_inputs(
             loose = _chosen_loose(one, named, paired, account)
             videos = _chosen_videos(one, named, fps)
             if not (chosen := _chosen_shards(one, named, bool(loose)) + videos + loose):
-                raise no_such_split(split, str(one.path)) if split else no_images(one.path)
+                raise _nothing_chosen(one, split)
             sources += chosen
     root = listed[0].listing.root if listed else ""
-    return Input(root, _distinct(sources, remarks), named, remarks, account=account)
+    manifests = [one.manifest for one in listed if one.manifest]
+    return Input(
+        root,
+        _distinct(sources, remarks),
+        named,
+        remarks,
+        account=account,
+        manifests=[one.manifest for one in manifests],
+        unreachable={name: why for one in manifests for name, why in one.unreachable.items()},
+    )
+
+
+def _nothing_chosen(listed: _Listed, split: str | None) -> LookonceError:
+    if listed.manifest and listed.manifest.unreachable and not listed.loose:
+        first = next(iter(listed.manifest.unreachable.values()))
+        return UsageError(f"{first} No other file that it names was found either.")
+    return no_such_split(split, str(listed.path)) if split else no_images(listed.path)
 
 
 def check_fps(fps: float) -> None:
@@ -155,6 +187,7 @@ def _list(
     split: str | None,
     exclude: Sequence[str],
     skip: str | None,
+    image_column: str | None,
     remarks: Counter[str],
 ) -> _Listed:
     listing, data_yaml = list_input(path, skip=skip, exclude=exclude), None
@@ -162,12 +195,18 @@ def _list(
     if listing.is_file and listing.chosen and suffix_of(listing.chosen[0].uri) in ("yaml", "yml"):
         data_yaml = listing.chosen[0]
         listing, splits = list_data_set(data_yaml, skip, exclude)
+    manifest = None
+    if listing.is_file and listing.chosen and is_manifest(listing.chosen[0], image_column):
+        manifest = list_manifest(listing.chosen[0], image_column, exclude)
+        listing = manifest.listing
     refuse_unfinished_pack(listing)
-    sources = list(_sources_in(listing, remarks))
+    sources = list(_sources_named(manifest, remarks) if manifest else _sources_in(listing, remarks))
     shards = [source for source in sources if source.kind is Kind.SHARD and not data_yaml]
     videos = [source for source in sources if source.kind is Kind.VIDEO and not data_yaml]
     loose = [source for source in sources if not source.kind.has_parts]
-    return _Listed(path, listing, shards, videos, loose, [split] if split else splits, data_yaml)
+    return _Listed(
+        path, listing, shards, videos, loose, [split] if split else splits, data_yaml, manifest
+    )
 
 
 def _sources_in(listing: Listing, remarks: Counter[str]) -> Iterator[Source]:
@@ -188,6 +227,17 @@ def _sources_in(listing: Listing, remarks: Counter[str]) -> Iterator[Source]:
             yield Source(entry, kind, real_name=f"{real(folder)}/{name}" if linked else "")
 
 
+def _sources_named(listed: Listed, remarks: Counter[str]) -> Iterator[Source]:
+    """A manifest's word is taken for it that a file is an image, whatever it is called."""
+    remarks["a row of a manifest names no file"] += listed.manifest.files.null_count
+    remarks["a file that a manifest names could not be found"] += len(listed.unreachable)
+    remarks += Counter()  # which drops the zeros
+    for entry in listed.listing.chosen:
+        kind = kind_of(entry.uri)
+        yield Source(entry, kind if kind.has_parts else Kind.IMAGE)
+    yield from (Source(entry, Kind.IMAGE, url=url) for entry, url in listed.urls.items())
+
+
 def _distinct(sources: Sequence[Source], remarks: Counter[str]) -> list[Source]:
     """One source for each file: the one with labels, then the one that is no link."""
 
@@ -205,7 +255,7 @@ def _distinct(sources: Sequence[Source], remarks: Counter[str]) -> list[Source]:
 
 def no_images(path: PathLike) -> NothingFoundError:
     return NothingFoundError(
-        f"{path} holds no images. Give image files, videos, or tar, zip or Parquet shards."
+        f"{path} holds no images. Give image files, videos, shards, or a manifest."
     )
 
 
@@ -259,6 +309,8 @@ def _chosen_loose(
     """The loose images of the splits, each with its labels."""
     if not listed.loose:
         return []
+    if listed.manifest and not (named or listed.listing.chosen or listed.splits):
+        return listed.loose  # nothing lies beside a URL
     images = {s.entry.uri: listed.listing.relative(s.entry.uri) for s in listed.loose}
     files = files_near(listed.listing, listed.data_yaml) if listed.splits or not named else {}
     if named:

@@ -73,6 +73,7 @@ class Policy:
 class Plan:
     tasks: list[Task] = field(default_factory=list)
     aliases: list[Alias] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)  # by identity, where rows have another
     skipped_images: int = 0
     skipped_errors: int = 0
     resampled_videos: int = 0  # those that OUTPUT holds at another --fps
@@ -87,6 +88,8 @@ def plan_work(found: Input, output: Output, policy: Policy) -> Plan:
     revised: dict[tuple[Unit, ...], list[Source]] = defaultdict(list)
     for source in found.sources:
         source, earlier = holdings.find(source)
+        if source.name != source.identity:
+            plan.names[source.identity] = source.name
         source = _with_class_names(_with_earlier_splits(source, earlier), policy)
         if any(
             output.missing(unit)

@@ -41,6 +41,9 @@ def triage(
     result = Triage()
     for sample in samples:
         before = earlier.get(sample.image)
+        if before and before.is_whole and before.row["status"] == "ok" and _has_vanished(sample):
+            result.kept[before.unit].append(sample)
+            continue
         if (
             before is None
             or before.row["content_hash"] != sample.hash
@@ -98,6 +101,11 @@ def rescore(
 
 def with_class_names(sample: Sample, names: ClassNames) -> Sample:
     return replace(sample, truth=names.rename(sample.truth)) if sample.truth else sample
+
+
+def _has_vanished(sample: Sample) -> bool:
+    """A URL that is gone keeps its rows, as a file does."""
+    return sample.is_missing and sample.image == sample.source
 
 
 def _fault_differs(sample: Sample, before: EarlierImage) -> bool:

@@ -34,6 +34,8 @@ def resolve(path: PathLike) -> str:
         if ":" in scheme[2] or without_secrets(text) != text:
             raise UsageError("Keep keys out of s3:// paths. Use the AWS variables or a profile.")
         return "s3://" + text[len("s3://") :].rstrip("/")
+    if scheme and scheme[1].lower() in ("http", "https"):
+        raise UsageError("A URL is not a path. List URLs in a manifest, and give that as INPUT.")
     if scheme and scheme[1].lower() != "file":
         raise UsageError(f"{scheme[1]}:// paths are not supported. Use a local path or s3://.")
     local = os.path.expanduser(text[len("file://") :] if scheme else text)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pipeline.core.errors import DeniedError, NothingFoundError
 from pipeline.storage import files
+from pipeline.storage.addresses import is_url, url_name
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import STATE_FOLDER
 from pipeline.storage.store import Entry
@@ -57,6 +58,8 @@ def matcher(pattern: PathLike) -> Callable[[str], object]:
     text = os.fspath(pattern)
     if text.startswith("*"):
         spellings = {f"**/{text.rstrip('/')}"}
+    elif is_url(text):
+        spellings = {url_name(text.rstrip("/"))}
     else:
         spellings = {files.resolve(text)}
         spellings |= set() if "://" in text else {os.path.abspath(text)}

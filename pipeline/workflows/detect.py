@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from pipeline import storage
 from pipeline.core.classes import ClassNames
@@ -19,6 +20,7 @@ from pipeline.detectors.selection import unselected
 from pipeline.inputs.sources import DEFAULT_FPS, Input, check_fps, find_inputs, no_images
 from pipeline.labelling import notes
 from pipeline.labelling.labeller import Job
+from pipeline.labelling.own_columns import keep_own_columns
 from pipeline.labelling.planning import Plan, Policy, plan_work
 from pipeline.metrics.thresholds import Thresholds, load_thresholds
 from pipeline.results import Output, OutputWriter, writing
@@ -46,6 +48,7 @@ class DetectSettings:
     classes: Names | None = None
     tile: int | None = None
     fps: float = DEFAULT_FPS
+    image_column: str | None = None
     labels: PathLike | None = None
     class_names: Mapping[str, str] | None = None
     min_score: float = 0.2
@@ -86,6 +89,7 @@ def detect(
     classes: Names | None = None,
     tile: int | None = None,
     fps: float = DEFAULT_FPS,
+    image_column: str | None = None,
     labels: PathLike | None = None,
     class_names: Mapping[str, str] | None = None,
     min_score: float = 0.2,
@@ -147,6 +151,7 @@ def find_all(
         exclude=[settings.exclude] if isinstance(settings.exclude, str) else settings.exclude,
         skip=output,
         fps=settings.fps,
+        image_column=settings.image_column,
         on_error=on_error,
     )
 
@@ -170,7 +175,7 @@ def label(
         refuse_foreign_files(run.output)
         held = Output(run.output)
         notes.describe_plan(run, plan_work(found, held, policy), held, thresholds)
-        run.notes += found.describe_labels()
+        run.notes += [*found.describe_labels(), *islice(found.unreachable.values(), 20)]
         return
 
     with writing(run.output, progress) as output:
@@ -202,6 +207,8 @@ def label(
                 notes.note_copies(run, output.commit())
             run.skipped_images = plan.skipped_images + run.tally.kept
             _drop_aliases(run, plan, output, unfinished)
+            if found.only is None:
+                unfinished |= found.unreachable | keep_own_columns(found, plan, output, unfinished)
             run.flags += unlike_calibration(output, thresholds, run.id)
             notes.note_verdicts(run, output.update_verdicts(thresholds) if thresholds else 0)
             run.ap, contests = output.update_ap()

@@ -9,7 +9,9 @@ from pipeline.core.errors import UsageError
 from pipeline.core.names import printable
 from pipeline.core.progress import SILENT, Progress
 from pipeline.results import Output, writing
+from pipeline.results.input_tables import InputTables
 from pipeline.results.runs import Run
+from pipeline.storage.addresses import is_url
 from pipeline.storage.files import PathLike
 from pipeline.storage.listing import matcher
 
@@ -27,35 +29,48 @@ def forget(
     dry_run: bool = False,
     progress: Progress = SILENT,
 ) -> Forgotten:
-    """Remove every row of the files that a path or glob names, whether or not they still exist."""
+    """Remove every row of the files that a path or glob names, whether or not they still exist.
+
+    A manifest stands for every file that it has named.
+    """
     globs = [glob] if isinstance(glob, str | os.PathLike) else list(glob)
     uri = storage.resolve(output)
     if not Output.is_at(uri):
         raise UsageError(f"{output} holds no results. Give the OUTPUT folder of `lookonce detect`.")
     if dry_run:
-        return _choose(Output(uri), globs)[0]
+        return _choose(Output(uri), InputTables(uri), globs)[0]
 
     with writing(uri, progress) as held:
-        forgotten, names = _choose(held, globs)
+        inputs = InputTables(uri)
+        forgotten, names, manifests = _choose(held, inputs, globs)
         run = Run(
             command="forget", output=uri, settings={"glob": globs, "images": forgotten.images}
         )
         held.remove_sources(names)
+        inputs.forget([*map(printable, forgotten.sources), *manifests])
         run.model = held.latest_model() if held.units else ""
         run.ap, _ = held.update_ap()
         run.record()
     return forgotten
 
 
-def _choose(output: Output, globs: Sequence[PathLike]) -> tuple[Forgotten, dict[str, set[str]]]:
-    """What the globs match, and the same by unit id. Each glob must match something."""
+def _choose(
+    output: Output, inputs: InputTables, globs: Sequence[PathLike]
+) -> tuple[Forgotten, dict[str, set[str]], list[str]]:
+    """The sources that match, the same by unit id, and the manifests. Each glob must match."""
     matchers = {os.fspath(glob): matcher(glob) for glob in globs}
     unused, images = set(matchers), 0
     names: dict[str, set[str]] = {}
+    # Only by its own path: a glob or a folder that happens to hold one must not reach further.
+    paths = {storage.resolve(g): g for g in matchers if not is_url(g)}
+    manifests = [name for name in inputs.manifests() if name in paths]
+    listed = {file for name in manifests for file in inputs.files_named_by(name)}
+    unused -= {paths[name] for name in manifests}
     for unit in output.ledger.units.values():
         for source in unit.covered:
             spellings = {source.name, printable(source.name), source.identity}
-            if fitting := {g for g, matches in matchers.items() if any(map(matches, spellings))}:
+            fitting = {g for g, matches in matchers.items() if any(map(matches, spellings))}
+            if fitting or not listed.isdisjoint(spellings):
                 names.setdefault(unit.id, set()).add(source.name)
                 images += source.images
                 unused -= fitting
@@ -65,4 +80,4 @@ def _choose(output: Output, globs: Sequence[PathLike]) -> tuple[Forgotten, dict[
             f"{min(unused)} matches no input of {output.uri}. Give whole files or folders, as the "
             f"`source` column names them{example}. A glob that starts with * matches anywhere."
         )
-    return Forgotten(sorted(set().union(*names.values())), images), names
+    return Forgotten(sorted(set().union(*names.values())), images), names, manifests

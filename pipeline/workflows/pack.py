@@ -20,6 +20,7 @@ from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_slices
 from pipeline.inputs.sources import DEFAULT_FPS, Input, find_input, group_sources, no_images
+from pipeline.storage.addresses import is_url
 from pipeline.storage.files import PathLike
 from pipeline.workflows.pack_folder import PackFolder, Receipt, holding, require_new_or_unfinished
 from pipeline.workflows.places import lasting_folder
@@ -48,6 +49,7 @@ def pack(
     split: str | None = None,
     exclude: Sequence[str] = (),
     fps: float = DEFAULT_FPS,
+    image_column: str | None = None,
     shard_mb: float = DEFAULT_SHARD_MB,
     progress: Progress = SILENT,
 ) -> PackResult:
@@ -61,10 +63,18 @@ def pack(
     uri = lasting_folder(dest)
     require_new_or_unfinished(uri)
     exclude = [exclude] if isinstance(exclude, str) else exclude
-    found = find_input(input, labels=labels, split=split, exclude=exclude, skip=uri, fps=fps)
+    found = find_input(
+        input,
+        labels=labels,
+        split=split,
+        exclude=exclude,
+        skip=uri,
+        fps=fps,
+        image_column=image_column,
+    )
     total = max(1, sum(source.entry.size for source in found.sources))
     even_share = total / max(1, -(-total // (shard_mb * 1e6)))
-    if any(source.kind not in _SIZED for source in found.sources):
+    if any(source.kind not in _SIZED or source.url for source in found.sources):
         even_share = shard_mb * 1e6
     sources = [(s.entry.uri, s.version, s.labels_version, s.splits) for s in found.sources]
     with holding(uri, progress) as folder:
@@ -151,6 +161,8 @@ class _Packer:
                         continue
                     if sample.fault and sample.frame:  # --exclude cannot name it
                         self._receipt.remarks["a frame that cannot be decoded was left out"] += 1
+                    elif sample.is_missing or (sample.fault and is_url(sample.source)):
+                        self._receipt.remarks["an image whose download failed was left out"] += 1
                     else:
                         yield place, sample
 
@@ -177,7 +189,7 @@ class _Packer:
 
     def _member_name(self, sample: Sample) -> str:
         """The image's own path, made unique, and safe for whoever unpacks the shard."""
-        path = self._paths.get(sample.image, sample.key)
+        path = self._paths.get(sample.image, sample.key).rpartition("://")[2]
         name = "/".join(part.lstrip(".") for part in path.split("/") if part.strip(".")) or "image"
         name = name if kind_of(name) is Kind.IMAGE else f"{name}.jpg"
         while hash(anchor_of(name)) in self._taken:  # or it would get another image's labels

@@ -1,7 +1,9 @@
 """Opening a video file with PyAV."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 import av
 from av.container import InputContainer
@@ -17,6 +19,26 @@ _OPTIONS = {"format_whitelist": "mov,matroska,avi", "max_pixels": str(MAX_FRAME_
 TOO_LARGE = f"the video's frames have more than {MAX_FRAME_PIXELS:,} pixels"
 
 
+class _Tape:
+    """The file as FFmpeg reads it. PyAV passes on one error from here, but prints any others."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._file, self._size, self._has_failed = file, size, False
+        self.tell = file.tell
+
+    def read(self, size: int) -> bytes:
+        if self._has_failed:
+            return b""
+        self._has_failed = True
+        data, self._has_failed = self._file.read(size), False
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """A damaged file may point anywhere."""
+        position = offset + (0, self.tell(), self._size)[whence]
+        return self._file.seek(position) if 0 <= position <= self._size else -1
+
+
 @contextmanager
 def open_video(entry: Entry) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """The file and its picture stream. Raises `ImageError` if the file's bytes are at fault."""
@@ -25,7 +47,9 @@ def open_video(entry: Entry) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         raise ImageError("the file is empty")
     with storage.open_in_part(entry) as file:
         with blaming_the_video("not an MP4, MOV, MKV, AVI or WebM video, or one that is cut short"):
-            container = av.open(file, "r", options=_OPTIONS, metadata_errors="ignore")
+            container = av.open(
+                _Tape(file, entry.size), "r", options=_OPTIONS, metadata_errors="ignore"
+            )
         with container:
             yield container, _picture_stream(container)
 
