@@ -161,8 +161,12 @@ class Cluster:
                 stderr=file,
             )
         self.nodes.append(node)
-        wait_until(lambda: "block forever" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
+        try:
+            wait_until(lambda: "block forever" in log.read_text() or node.poll() is not None)
+            assert node.poll() is None, log.read_text()
+        except BaseException:
+            self.__exit__()  # `with` would not, if this is the head
+            raise
         return node
 
     def submit(self, *arguments, cwd=ROOT):
