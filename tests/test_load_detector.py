@@ -24,6 +24,20 @@ from tests.support.results import lasting, table
 from tests.support.scenes import put, scene, stored_with
 
 BOX = ["x_min", "y_min", "x_max", "y_max"]
+#: What the `detect` fixture does, in the first release's terms.
+DETECT_IN_PROCESS = """
+    import contextlib, sys, pipeline
+    from pipeline.distributed import cluster, labelling, pools
+    from pipeline.labelling.labeller import Labeller
+    from pipeline.model.engines import create_engine
+
+    def label_here(tasks, job, model, pool, precision, progress):
+        return map(Labeller(job, create_engine(model, "cpu", precision, 2)).label, tasks)
+
+    cluster.connected, labelling.label_on_cluster = contextlib.nullcontext, label_here
+    pools.measure_capacity = lambda: pools.Capacity([2], 0, 0, False)
+    pipeline.detect(*sys.argv[1:3], precision=sys.argv[3])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -120,8 +134,7 @@ def test_voc_gives_the_first_releases_rows(released, detect, data, tmp_path, pre
     with tarfile.open(data / "voc/dev/dev-000.tar") as shard:
         names = sorted(shard.getnames())[: 2 * photos]
         put(tmp_path / "in", {name: shard.extractfile(name).read() for name in names})
-    program = "import sys, pipeline; pipeline.detect(*sys.argv[1:3], precision=sys.argv[3])"
-    released(program, tmp_path / "in", tmp_path / "old", precision)
+    released(DETECT_IN_PROCESS, tmp_path / "in", tmp_path / "old", precision)
     detect(model="voc", precision=precision)
     for name in ("detections", "matches", "ap"):
         old, new = (lasting(tmp_path / output, name) for output in ("old", "out"))
