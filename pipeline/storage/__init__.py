@@ -1,4 +1,4 @@
-"""Local and S3 files behind one set of functions, and the records kept in them. No torch."""
+"""Files on disks and in clouds behind one set of functions, and the records kept in them."""
 
 from pipeline.storage.files import (
     delete,

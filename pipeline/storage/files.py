@@ -1,4 +1,4 @@
-"""Reading and writing by URI: an absolute path, or `s3://bucket/key`."""
+"""Reading and writing by URI: an absolute path, or an `s3://`, `gs://` or `az://` address."""
 
 import os
 import re
@@ -21,6 +21,7 @@ _KEYS = re.compile(r"(\b[A-Za-z][A-Za-z0-9]*://)(?:[^/\s]*:(?!\d+/)\S*@|[^/\s]*@
 _SIGNATURE = re.compile(
     r"(\bhttps?://[^?\s]*|\w://[^?\s]*(?=\?\S*(?:signature|sig|token)=))\?\S*", re.IGNORECASE
 )
+_REMOTE = ("s3://", "gs://", "az://")
 _making_client = threading.Lock()
 
 
@@ -30,14 +31,17 @@ def resolve(path: PathLike) -> str:
     if not text:
         raise UsageError("A path is empty. Check for a variable that is not set.")
     scheme = re.match(r"([A-Za-z][A-Za-z0-9]*)://([^/]*)", text)
-    if scheme and scheme[1].lower() == "s3":
+    if scheme and (cloud := f"{scheme[1].lower()}://") in _REMOTE:
         if ":" in scheme[2] or without_secrets(text) != text:
-            raise UsageError("Keep keys out of s3:// paths. Use the AWS variables or a profile.")
-        return "s3://" + text[len("s3://") :].rstrip("/")
+            usual = "the AWS variables or a profile" if cloud == "s3://" else "its usual variables"
+            raise UsageError(f"Keep keys out of {cloud} paths. Use {usual}.")
+        return cloud + text[len(cloud) :].rstrip("/")
     if scheme and scheme[1].lower() in ("http", "https"):
         raise UsageError("A URL is not a path. List URLs in a manifest, and give that as INPUT.")
     if scheme and scheme[1].lower() != "file":
-        raise UsageError(f"{scheme[1]}:// paths are not supported. Use a local path or s3://.")
+        raise UsageError(
+            f"{scheme[1]}:// paths are not supported. Use a local path, s3://, gs:// or az://."
+        )
     local = os.path.expanduser(text[len("file://") :] if scheme else text)
     if os.path.isfile(local):  # a linked file keeps its own name, as it does in a listing
         folder, name = os.path.split(local)
@@ -56,7 +60,7 @@ def without_secrets(address: str) -> str:
 
 
 def is_remote(uri: str) -> bool:
-    return uri.startswith("s3://")
+    return uri.startswith(_REMOTE)
 
 
 def name_of(uri: str) -> str:
@@ -66,7 +70,7 @@ def name_of(uri: str) -> str:
 def parent_of(uri: str) -> str:
     """The folder that holds `uri`. A bucket is its own parent."""
     parent = uri.rpartition("/")[0]
-    return uri if parent == "s3:/" else parent
+    return uri if f"{parent}/" in _REMOTE else parent
 
 
 def stat(uri: str) -> Entry | None:
@@ -140,7 +144,19 @@ def _store(uri: str) -> Store:
 
 def _remote_store(uri: str) -> RemoteStore:
     with _making_client:  # or each of a pool's threads would spend a second making its own
-        return _s3_store(tuple(aws_settings().items()))
+        if uri.startswith("s3://"):
+            return _s3_store(tuple(aws_settings().items()))
+        settings = [
+            item for item in os.environ.items() if item[0].startswith(("AZURE_", "GOOGLE_"))
+        ]
+        return _cloud_store("/".join(uri.split("/", 3)[:3]), tuple(settings))
+
+
+@lru_cache(maxsize=16)
+def _cloud_store(bucket: str, _settings: tuple[tuple[str, str], ...]) -> RemoteStore:
+    from pipeline.storage.clouds import CloudStore
+
+    return CloudStore(bucket)
 
 
 @lru_cache(maxsize=1)
