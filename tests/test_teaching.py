@@ -16,9 +16,11 @@ from pipeline.storage import Entry
 from pipeline.training.examples import DoubtfulObject
 from pipeline.training.lessons import Cut, Lessons, choose_cuts
 from pipeline.training.sampling import sources_to_sample
+from tests.support import hub
 from tests.support.results import table
 from tests.support.scenes import labelled_files, put, scene, tar_bytes
 from tests.support.training import SMALL, Listener, train_in_process
+from tests.support.videos import video
 
 
 @pytest.fixture
@@ -70,6 +72,19 @@ def test_a_class_that_is_never_found_stops_the_run_only_if_it_was_named(
     assert student.card.agreement and not student.card.accuracy and "mAP" not in listener.said
 
 
+def test_a_videos_end_validates_a_student_of_named_colours(in_process, monkeypatch, tmp_path):
+    train_in_process(monkeypatch)
+    hub.help_in_process(monkeypatch)
+    clip = put(tmp_path / "in", {"a.mp4": video(120)})
+    teacher = hub.save_colour_owl(tmp_path / "owl")
+    result = pipeline.train(
+        clip, tmp_path / "out", find="rose=red, blue", teacher=teacher, epochs=1, **SMALL
+    )
+    assert result.model.card.prompts == {"rose": "red", "blue": "blue"}
+    frames = table(tmp_path / "out/teacher", "frames").merge(table(tmp_path / "out", "images"))
+    assert frames.sort_values("seconds").split.tolist() == ["train"] * 11 + ["val"]
+
+
 def test_large_shards_are_taken_from_every_stretch_of_the_input():
     shards = [Source(Entry(f"{n:04}.tar", 1 << 30, "", 0), Kind.SHARD) for n in range(3200)]
     first, again, other = (sources_to_sample(shards, 1000, seed) for seed in (0, 0, 1))
@@ -95,6 +110,7 @@ FOUND = seen(
     ("cat", 0.9, [0, 0, 40, 40]),
     ("sofa", 0.5, [0, 0, 40, 41]),
     ("sofa", 0.3, [50, 0, 90, 40]),
+    ("cat", 0.3, [5, 5, 20, 20]),
     ("cat", 0.1, [50, 50, 90, 90]),
 )
 
@@ -115,3 +131,16 @@ def test_peoples_labels_win_for_the_classes_that_people_labelled():
     assert lesson(drawn, ["couch", "lamp", "Cat"]) == [("sofa", 9, False)]
     assert lesson(drawn, ["couch", "lamp"]) == [("sofa", 9, False), ("cat", 0, False)]
     assert lesson(Truth(())) == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_student_finds_kangaroos_nearly_as_well_as_its_teacher(ray_cluster, data, tmp_path):
+    photos = data / "kangaroo"
+    result = pipeline.train(
+        photos / "unlabelled.tar", tmp_path / "roos", find="kangaroo", val=photos / "test.tar"
+    )
+    teacher, student = result.comparison["teacher"], result.comparison["student"]
+    print(teacher, student)
+    assert teacher.mean_ap > 0.87 and student.mean_ap > teacher.mean_ap - 0.02
+    assert result.model.card.int8_is_safe

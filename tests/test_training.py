@@ -1,10 +1,7 @@
 """The training loop and its data, without Ray."""
 
-import itertools
 import multiprocessing
-from copy import deepcopy
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,29 +14,19 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.records import Sample, TrueObject, Truth
-from pipeline.detectors.cpu import CpuDetector
-from pipeline.detectors.graph import TorchRunner, detector
-from pipeline.detectors.processing import processing_of
-from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
-from pipeline.metrics.ap import mean_ap
 from pipeline.training.augment import mosaic, paper_view, tuned_view, view_objects, view_pixels
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
 from pipeline.training.dataset import hold_out, refuse_overlap
 from pipeline.training.examples import DoubtfulObject, labelled
-from pipeline.training.initial import extended_network, new_network
-from pipeline.training.loop import Batch, Learner, Schedule
-from pipeline.training.recipes import RECIPES
-from pipeline.training.settings import TrainSettings
+from pipeline.training.initial import extended_network
+from pipeline.training.loop import Batch
 from pipeline.training.standing import Standing
-from pipeline.training.validation import answers_from_detector, ranking_of
-from pipeline.yolov1.assignment import EMPTY, IGNORED, assign_cells
-from pipeline.yolov1.darknet_cfg import VOC_CLASSES
+from pipeline.yolov1.assignment import EMPTY, IGNORED
 from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import Targets, encode
 from pipeline.yolov1.losses import tuned_loss
 from tests.support.scenes import COLOURS, labelled_files, put, scene
-from tests.support.training import SMALL, surveyed
+from tests.support.training import batch_of, learner_for, real_photos, surveyed
 
 
 def samples(count):
@@ -47,24 +34,6 @@ def samples(count):
     return [
         Sample("", "", "", s.png(), Truth(tuple(TrueObject(*o) for o in s.objects))) for s in shown
     ]
-
-
-def batch_of(chosen, spec, recipe, seed=0):
-    return Batch.of(RECIPES[recipe].augmenter(spec).columns(chosen, np.random.default_rng(seed)))
-
-
-def learner_for(
-    recipe="tuned", classes=COLOURS, rate=1e-3, epochs=10, steps=1, device="cpu", **options
-):
-    torch.manual_seed(0)
-    network, _ = new_network(TrainSettings(**SMALL | options), recipe, classes)
-    sizes = {"epochs": epochs, "steps_per_epoch": steps, "batch_size": 8}
-    sizes["moving_average"] = recipe == "tuned"
-    return Learner(
-        network,
-        Schedule(recipe=recipe, learning_rate=rate, unfreeze=99, pretrained=False, **sizes),
-        torch.device(device),
-    )
 
 
 @given(st.integers(0, 10_000), st.sampled_from([tuned_view, paper_view]))
@@ -207,45 +176,9 @@ def test_the_held_out_tenth_goes_by_content(tmp_path):
         refuse_overlap(dataset, validation)
 
 
-def fits_the_papers_grid(photo):
-    """YOLOv1 cannot learn two objects whose centres share a cell."""
-    learnt = labelled(photo, SimpleNamespace(classes=VOC_CLASSES), learn_difficult=False)
-    _, classes, _ = assign_cells([(learnt.boxes, learnt.classes)], 7)
-    return (classes >= 0).sum() == (learnt.classes >= 0).sum()
-
-
-def real_photos(data, count):
-    fitting = filter(fits_the_papers_grid, read_input(find_input(data / "voc/train")))
-    photos = list(itertools.islice(fitting, count))
-    return photos, tuple(sorted({o.class_name for photo in photos for o in photo.truth.objects}))
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(3600)
-def test_the_papers_recipe_fits_sixteen_photos(data):
-    photos, classes = real_photos(data, 16)
-    epochs, rate = 500, RECIPES["paper"].learning_rate(4, False)
-    learner = learner_for(
-        "paper", classes, rate, epochs, 4, architecture="yolov1-tiny", input_size=448
-    )
-    spec, random = learner.network.spec, np.random.default_rng(0)
-    for epoch in range(epochs):
-        fours = ([photos[n] for n in four] for four in random.permutation(16).reshape(4, 4))
-        losses = learner.train_epoch(
-            epoch, (batch_of(four, spec, "paper", random) for four in fours)
-        )
-        if epoch % 50 == 49:
-            engine = CpuDetector(
-                processing_of(spec), TorchRunner(detector(deepcopy(learner.network)), "fp32"), 2
-            )
-            score = mean_ap(ranking_of(answers_from_detector(photos, engine, spec), classes))
-            print(epoch + 1, sum(losses.values()), score)
-    assert score > 0.9
-
-
 @pytest.mark.slow
 def test_the_papers_full_network_learns(data):
-    photos, classes = real_photos(data, 2)
+    photos, classes = real_photos(data / "voc/train", 2)
     learner = learner_for("paper", classes, 0.005 / 32, architecture="yolov1", input_size=448)
     batch = batch_of(photos, learner.network.spec, "paper")
     losses = [sum(learner.train_epoch(epoch, [batch]).values()) for epoch in range(8)]

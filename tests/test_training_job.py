@@ -74,15 +74,3 @@ def test_a_killed_worker_or_driver_ends_as_an_undisturbed_run_does(ray_cluster, 
     kill_tree(driver)
     assert "Resuming" in lookonce(*arguments, check=True).stderr
     assert calm.id == disturbed.id == open_model_file(tmp_path / "driver").id
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_blood_cells_with_default_settings(ray_cluster, data, tmp_path):
-    trained = pipeline.train(data / "bccd.tar", tmp_path / "model", split="train", val_split="val")
-    run = pipeline.detect(
-        data / "bccd.tar", tmp_path / "out", model=tmp_path / "model", split="test"
-    )
-    print(run.precision, run.mean_ap())
-    print(table(tmp_path / "out", "ap").query("protocol == 'voc07'")[["label", "ap"]])
-    assert run.mean_ap() >= 0.8 and trained.model.spec.grid == 28

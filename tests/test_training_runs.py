@@ -33,7 +33,7 @@ def _without_ray(monkeypatch):
 
 def images_of(size, objects=2, side=1000):
     return Dataset(
-        [], None, [Record(0, "", "", "", "", None, {"a": size}, objects, side, False)] * 500
+        [], None, [Record(0, "", "", "", "", None, {"a": [size] * objects}, side, False)] * 500
     )
 
 
@@ -44,7 +44,7 @@ def images_of(size, objects=2, side=1000):
         (images_of(0.3, objects=9), {}, False, (448, 16, "pyramid")),
         (images_of(0.05), {}, False, (640, 16, "pyramid")),
         (images_of(0.05, side=500), {}, False, (512, 16, "pyramid")),
-        (images_of(0.3), {}, True, (224, 16, "pyramid")),
+        (images_of(0.3), {}, True, (256, 16, "pyramid")),
         (images_of(0.11), {}, True, (448, 32, "plain")),
         (images_of(0.05), {"input_size": 512, "stride": 32}, False, (512, 32, "plain")),
         (images_of(0.05), {"recipe": "paper"}, False, (None, 16, None)),

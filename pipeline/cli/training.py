@@ -30,6 +30,7 @@ def train(
     teacher: Annotated[str | None, option("Learn from this model's boxes.", "M")] = None,
     classes: Annotated[list[str], option("Learn only these of the teacher's.", "NAMES")] = [],
     sample: Annotated[int, option("How many images the teacher labels, at most.", "N")] = 1000,
+    fps: o.Fps = 1.0,
     from_model: Annotated[
         str | None, option("Fine-tune this model, keeping its classes.", "M", "--from")
     ] = None,

@@ -20,8 +20,6 @@ from pipeline.training.validation import answers_from_detector, ranking_of
 from pipeline.yolov1.networks import Network
 from pipeline.yolov1.spec import ModelCard
 
-INT8_IMAGES = 100  # the least on which the loss in int8 is measured, if there are that many
-
 
 def calibrate(graph: Graph, samples: Iterable[Sample]) -> Ranges:
     """From this worker's images and those of its peers."""

@@ -8,13 +8,13 @@ from pipeline.training.dataset import Dataset
 from pipeline.training.settings import DEFAULT_INPUT_SIZE, TrainSettings
 from pipeline.yolov1.files import ModelFile
 
-_LEAST_INPUT, _MOST_INPUT = 224, 640
+_LEAST_INPUT, _MOST_INPUT = 256, 640
 _OBJECT_PIXELS = 48  # what an object's side should come to in the network's input
 _SMALL_PIXELS = 40  # objects under this need the fine grid
 _LEAST_COARSE_INPUT = 384  # below this, the coarse grid has too few cells
 _CROWDED = 5  # objects in the average image
 _GPU_STAGES = 4  # from layer2 on, as DETR itself was trained
-_CACHED_VIEWS = 12_000  # over all images
+_CACHED_VIEWS, _STUDENT_VIEWS = 12_000, 3600  # over all images
 
 
 def choose_settings(
@@ -39,11 +39,11 @@ def choose_settings(
     if on_gpu and settings.has_pretrained_trunk and not (parent or settings.head_only):
         settings = _filled(settings, unfreeze=_GPU_STAGES if settings.stride else 2)
 
-    settings = _filled(settings, batch_size=_batch_size(images), views=_views(images))
+    settings = _filled(settings, batch_size=_batch_size(images), views=_views(images, for_speed))
     if is_gentle(settings, parent):
         rate = 0.002 * min(max(len(images) / 2000, 0.05), 0.5)
         return _filled(settings, epochs=_epochs(settings, images, 300, 20, 40), learning_rate=rate)
-    wanted = 1000 if for_speed else 4000 if _is_crowded(images) else 2000
+    wanted = 1000 if for_speed else 2000
     return _filled(settings, epochs=_epochs(settings, images, wanted, 50 if on_gpu else 20, 150))
 
 
@@ -53,7 +53,7 @@ def fixed_settings(
     """The `paper` recipe's defaults, and those of any training folder at format version 1."""
     settings = _filled(asked, recipe=(parent and parent.card.recipe) or "tuned")
     if not parent and settings.architecture in (None, "detr"):
-        pixels = images.object_size() * (settings.input_size or DEFAULT_INPUT_SIZE)
+        pixels = images.object_size * (settings.input_size or DEFAULT_INPUT_SIZE)
         settings = _filled(settings, stride=16 if pixels < _SMALL_PIXELS else 32)
     if settings.recipe == "paper":
         return _filled(settings, batch_size=64, epochs=135, views=_views(images))
@@ -72,14 +72,14 @@ def _filled(settings: TrainSettings, **values: Any) -> TrainSettings:
 
 def _input_size(images: Dataset, for_speed: bool) -> int:
     # A student may go far smaller, so there the smaller objects decide, not the typical ones.
-    size = images.object_size(quantile=0.25 if for_speed else 0.5)
+    size = images.small_object_size if for_speed else images.object_size
     least = _LEAST_INPUT if for_speed else DEFAULT_INPUT_SIZE
     wanted = min(_OBJECT_PIXELS / size, images.image_side, _MOST_INPUT)
     return max(least, 32 * math.ceil(wanted / 32))
 
 
 def _stride(images: Dataset, side: int) -> Literal[16, 32]:
-    are_small = images.object_size() * min(side, DEFAULT_INPUT_SIZE) < _SMALL_PIXELS
+    are_small = images.object_size * min(side, DEFAULT_INPUT_SIZE) < _SMALL_PIXELS
     return 16 if are_small or _is_crowded(images) or side < _LEAST_COARSE_INPUT else 32
 
 
@@ -92,8 +92,11 @@ def _batch_size(images: Dataset) -> int:
     return min(max(4, len(images) // 50), 16)
 
 
-def _views(images: Dataset) -> int:
-    return min(max(_CACHED_VIEWS // len(images), 2), 8)
+def _views(images: Dataset, for_speed: bool = False) -> int:
+    return min(
+        max((_STUDENT_VIEWS if for_speed else _CACHED_VIEWS) // len(images), 2),
+        16 if for_speed else 8,
+    )
 
 
 def _epochs(settings: TrainSettings, images: Dataset, steps: int, least: int, most: int) -> int:

@@ -22,6 +22,7 @@ from pipeline.core.provenance import original_hash
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_samples
 from pipeline.inputs.sources import Source
+from pipeline.storage import name_of
 from pipeline.training.examples import DoubtfulObject, has_area
 from pipeline.training.lessons import Lessons
 from pipeline.training.sampling import is_loose
@@ -39,10 +40,10 @@ class Record(NamedTuple):
     original: str  # the hash of the file that `export` re-encoded this one from, or its own
     labels_version: str
     label_id: str | None
-    sizes: dict[str, float]  # by class: the median side of its objects, as a share of the image's
-    objects: int  # that can be learnt
+    sizes: dict[str, list[float]]  # by class: each object's side, as a share of the image's
     side: int  # the longer one, in pixels
     model_labelled: bool
+    video: str = ""  # its file's name, if this is a frame
     tiles: tuple["Record", ...] = ()
     part: int = 0  # which tile this is, from 1, or 0 for the whole picture
 
@@ -72,16 +73,25 @@ class Dataset:
 
     @property
     def objects(self) -> int:
-        return sum(record.objects for record in self.records)
+        return sum(len(own) for record in self.records for own in record.sizes.values())
 
     @property
     def image_side(self) -> float:
         return median(record.side for record in self.records)
 
-    def object_size(self, quantile: float = 0.5) -> float:
-        """The side of the class with the smallest objects, as a share of the image's."""
-        pairs = (pair for record in self.records for pair in record.sizes.items())
-        return min(_quantiles(pairs, quantile).values(), default=1)
+    @property
+    def object_size(self) -> float:
+        """The typical side of the class with the smallest objects, as a share of the image's."""
+        pairs = ((name, median(own)) for r in self.records for name, own in r.sizes.items())
+        return min(map(median, _by_class(pairs).values()), default=1)
+
+    @property
+    def small_object_size(self) -> float:
+        """Likewise, the side that three quarters of each class's objects reach."""
+        pairs = (
+            (name, side) for r in self.records for name, own in r.sizes.items() for side in own
+        )
+        return min((float(np.quantile(own, 0.25)) for own in _by_class(pairs).values()), default=1)
 
     @property
     def version(self) -> str:
@@ -119,7 +129,7 @@ class Dataset:
             sources = [
                 s for s in self.groups[group] if not is_loose(s) or printable(s.name) in images
             ]
-            for sample in read_samples(sources, self.labels):
+            for sample in read_samples(sources, self.labels, frames=images):
                 if parts := images.get(sample.image):
                     sample = self.lessons.given_to(sample) if self.lessons else sample
                     yield from [sample] if 0 in parts else ()
@@ -138,7 +148,7 @@ def survey(
     records: list[Record] = []
     remarks: Counter[str] = Counter()
     account = LabelAccount()
-    for sample in read_samples(group, labels, account):
+    for sample in read_samples(group, labels, account, lessons.objects if lessons else ()):
         if lessons:
             if sample.image not in lessons.objects:
                 continue
@@ -174,7 +184,7 @@ def _record(group: int, sample: Sample, original: str, taught: bool) -> Record:
     truth, _ = sample.truth.fitted(geometry)
     sides = (box.area(truth.boxes) / (geometry.width * geometry.height)) ** 0.5
     learnt = [
-        (found.class_name, side)
+        (found.class_name, float(side))
         for found, side in compress(zip(truth.objects, sides, strict=True), has_area(truth.boxes))
         if not found.crowd and not isinstance(found, DoubtfulObject)
     ]
@@ -185,18 +195,18 @@ def _record(group: int, sample: Sample, original: str, taught: bool) -> Record:
         original=original,
         labels_version=truth.version,
         label_id=sample.label_id,
-        sizes=_quantiles(learnt),
-        objects=len(learnt),
+        sizes=_by_class(learnt),
         side=max(geometry.width, geometry.height),
         model_labelled=truth.model_labelled or taught,
+        video=name_of(sample.source) if sample.frame else "",
     )
 
 
-def _quantiles(pairs: Iterable[tuple[str, float]], quantile: float = 0.5) -> dict[str, float]:
+def _by_class(pairs: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
     values = defaultdict(list)
     for name, value in pairs:
         values[name].append(value)
-    return {name: float(np.quantile(own, quantile)) for name, own in values.items()}
+    return dict(values)
 
 
 def divide(datasets: Sequence[Dataset], everything_else: bool) -> tuple[Dataset, Dataset]:
@@ -217,15 +227,25 @@ def divide(datasets: Sequence[Dataset], everything_else: bool) -> tuple[Dataset,
 
 
 def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
-    """Split off a tenth by content, so copies stay together and a growing set keeps its split."""
-    hashes = dataset.originals
-    held = {h for h in hashes if int(h, 16) % 10 == 0} or {min(hashes)}
-    if held == hashes:
-        held = {min(held)}
-    train = dataset.only(record for record in dataset.records if record.original not in held)
-    if not train:
-        raise UsageError("One image cannot both train and validate. Label more images.")
-    return train, dataset.only(record for record in dataset.records if record.original in held)
+    """Split off a tenth by content, so copies stay together and a growing set keeps its split.
+
+    Neighbouring frames are nearly copies, so a video stays whole. A lone one gives up its end.
+    """
+
+    def family(record: Record) -> str:
+        return fingerprint(record.video) if record.video else record.original
+
+    records, families = dataset.records, set(map(family, dataset.records))
+    if len(families) == 1 and len(records) > 1 and records[0].video:
+        edge = len(records) - max(1, len(records) // 10)
+        return dataset.only(records[:edge]), dataset.only(records[edge:])
+    if len(families) < 2:
+        raise UsageError("One image cannot both train and validate. Give more images.")
+    held = {name for name in families if int(name, 16) % 10 == 0}
+    if not held or held == families:
+        held = {min(families)}
+    train = dataset.only(record for record in records if family(record) not in held)
+    return train, dataset.only(record for record in records if family(record) in held)
 
 
 def refuse_shared_labels(datasets: Iterable[Dataset]) -> None:

@@ -110,7 +110,9 @@ class CachedFeed:
         assert plan.caching
         self._plan, self._views, self._threads = plan, plan.caching.views, threads
         self._spooled, self._dtype = validation, learner.feature_type
-        key = fingerprint(plan.caching.key, learner.device.type, calibration)
+        # By where the calibration came from, since its last digits vary with the threads.
+        source = plan.start.card.calibration or sorted(plan.calibration_images.hashes)
+        key = fingerprint(plan.caching.key, learner.device.type, source)
         self._cache = FeatureCache(key, plan.start.spec, RECIPES[plan.schedule.recipe])
         self._cache.make_room(plan.caching.bytes_needed, plan.caching.limit)
         graph = feature_extractor(load_network(plan.start))

@@ -21,6 +21,7 @@ LEAST_SCORE = 0.02  # the teacher's boxes are kept down to this
 FOUND_SCORE = 0.2  # `detect` shows no box below this by default, and none is learnt
 _DOUBTFUL_SHARE = 0.5
 _SAME_OBJECT_IOU = 0.7
+_PART_SHARE = 0.8
 
 
 class Cut(NamedTuple):
@@ -52,18 +53,24 @@ def _valley(scores: Array) -> float:
 
 def taught_objects(image: LabelledImage, cuts: Mapping[str, Cut]) -> Iterator[TrueObject]:
     """Best first. A box that has several names is learnt under its best one."""
-    taken: list[Array] = []
+    taken: list[tuple[str, Array]] = []
     for n in np.argsort(np.negative(image.scores), kind="stable"):
         label, score, corners = image.labels[n], image.scores[n], image.boxes[n]
         if label not in cuts or score < cuts[label].doubtful:
             continue
-        if (box.iou(box.as_boxes(taken), corners) > _SAME_OBJECT_IOU).any():
+        if (box.iou(box.as_boxes([b for _, b in taken]), corners) > _SAME_OBJECT_IOU).any():
             continue
         if score >= cuts[label].sure:
-            taken.append(corners)
+            taken.append((label, corners))
             yield TrueObject(label, corners.tolist())
-        else:  # as a difficult object, it counts neither for nor against the student
+        elif not _is_part(corners, box.as_boxes([b for name, b in taken if name == label])):
+            # As a difficult object, it counts neither for nor against the student.
             yield DoubtfulObject(label, corners.tolist(), difficult=True)
+
+
+def _is_part(corners: Array, objects: Array) -> bool:
+    """A weak box inside a sure one is nearly always a head or a limb, and so is no object."""
+    return bool((box.intersection(objects, corners) > _PART_SHARE * box.area(corners)).any())
 
 
 @dataclass(frozen=True)

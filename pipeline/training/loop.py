@@ -15,6 +15,7 @@ from pipeline.core.boxes import Array
 from pipeline.core.errors import LookonceError
 from pipeline.detectors.graph import as_network_input
 from pipeline.training import peers
+from pipeline.training.muon import MuonAdamW
 from pipeline.training.recipes import RECIPES
 from pipeline.training.retention import retention_loss
 from pipeline.yolov1.grid import Targets
@@ -47,6 +48,7 @@ class Schedule:
     seed: int = 0
     mosaic: bool = False
     moving_average: bool = False  # whether it is an average of recent weights that is kept
+    muon: bool = False  # for the head's hidden convolutions
     gentle: bool = False  # the head is already trained, so its batch norm stays frozen too
     unshown: tuple[int, ...] = ()  # classes to learn from the starting model, for want of labels
 
@@ -64,7 +66,8 @@ class Learner:
         self._learning = network.stages()[::-1][: schedule.unfreeze]
         for stage in self._learning:
             stage.requires_grad_(True)
-        self.optimiser = self._recipe.optimiser(self._parameter_groups())
+        groups = self._parameter_groups()
+        self.optimiser = MuonAdamW(groups) if schedule.muon else self._recipe.optimiser(groups)
         self._running: nn.Module = network.head if cached else network
         self._start = copy.deepcopy(self._running).eval() if schedule.unshown else None
         self._module = peers.averaging_gradients(self._running)
@@ -173,11 +176,27 @@ class Learner:
 
     def _parameter_groups(self) -> list[dict[str, Any]]:
         trunk_rate = PRETRAINED_RATE if self.schedule.pretrained else 1
-        groups = []
+        groups: list[dict[str, Any]] = []
+        hidden = []
+        if self.schedule.muon:
+            output = self.network.output_layer()[1].weight
+            hidden = [p for p in self.network.head.parameters() if p.ndim > 1 and p is not output]
+            fast = self.device.type == "cpu" and _cpu_has_bf16()
+            groups.append(
+                {
+                    "params": hidden,
+                    "peak": self.schedule.learning_rate,
+                    "weight_decay": self._recipe.weight_decay,
+                    "muon": torch.bfloat16 if fast else torch.float32,
+                }
+            )
+        rest = set(self.network.parameters()) - set(hidden)
         for part, rate in ((self.network.head, 1), (self.network.trunk, trunk_rate)):
             for decays in (True, False):  # biases and norm scales are spared
                 chosen = [
-                    p for p in part.parameters() if p.requires_grad and (p.ndim > 1) == decays
+                    p
+                    for p in part.parameters()
+                    if p in rest and p.requires_grad and (p.ndim > 1) == decays
                 ]
                 groups.append(
                     {

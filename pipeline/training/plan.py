@@ -11,6 +11,7 @@ from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.names import class_key, counted
 from pipeline.detectors import INT8_GRAPH_VERSION
+from pipeline.detectors.quantise import CALIBRATION_IMAGES
 from pipeline.training.choices import is_gentle
 from pipeline.training.dataset import Dataset
 from pipeline.training.features import VIEWS_VERSION
@@ -24,6 +25,7 @@ from pipeline.yolov1.spec import ModelCard
 from pipeline.yolov1.weights import save_network
 
 _LEAST_IMAGES, _LEAST_OBJECTS = 50, 200  # in a validation set that can choose an epoch
+_INT8_IMAGES, _INT8_OBJECTS = 300, 500  # either is enough to measure the loss in int8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +53,17 @@ class TrainPlan:
         return len(self.validation) >= _LEAST_IMAGES and self.validation.objects >= _LEAST_OBJECTS
 
     @property
+    def calibration_images(self) -> Dataset:
+        return self.train.first_by_content(CALIBRATION_IMAGES)
+
+    @property
+    def int8_top_up(self) -> Dataset:
+        """Training images on which to compare int8 with fp32, where too few validate."""
+        lacking = (_INT8_OBJECTS - self.validation.objects) * len(self.train) // self.train.objects
+        count = min(lacking, _INT8_IMAGES - len(self.validation))
+        return self.train.first_by_content(count).without_tiles()
+
+    @property
     def by_agreement(self) -> bool:
         return any(record.model_labelled for record in self.validation.records)
 
@@ -71,7 +84,7 @@ class TrainPlan:
             f"Training on {counted(len(images), 'tile' if images.tile else 'image')} ({fed}), "
             f"validating on {len(self.validation):,}: {counted(len(spec.classes), 'class')}, "
             f"{images.objects / len(images):.1f} objects an image, "
-            f"the smallest class {images.object_size():.0%} of its side.\n"
+            f"the smallest class {images.object_size:.0%} of its side.\n"
             f"Using an input of {spec.input_size} pixels, a {spec.grid} by {spec.grid} grid, "
             f"the {head} head, {trunk}, {counted(schedule.epochs, 'epoch')} and "
             f"{counted(workers, device + ' worker')}."
@@ -152,6 +165,8 @@ def _schedule(
         unfreeze=min(stages, unfreeze),
         pretrained=pretrained,
         seed=settings.seed,
+        # A head is named only for a new network on the default trunk, where Muon was measured.
+        muon=settings.recipe == "tuned" and settings.head is not None,
         mosaic=tunes_trunk,
         moving_average=tunes_trunk,
     )

@@ -50,7 +50,7 @@ def candidates_in(
         draw = _draw(sample.image, seed)
         return Candidate(sample.image, sample.source, draw, names if has_labels(sample) else None)
 
-    return draw_sample(map(candidate, read_samples(group, labels)), most)
+    return draw_sample(map(candidate, read_samples(group, labels, frames=())), most)
 
 
 def draw_sample(candidates: Iterable[Candidate], most: int) -> list[Candidate]:

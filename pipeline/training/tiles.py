@@ -1,4 +1,4 @@
-"""Cutting a large labelled picture into the tiles that `detect --tile` will show the network."""
+"""Cutting a large labelled picture into tiles like those that `detect --tile` makes."""
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -11,6 +11,8 @@ from pipeline.core.records import Sample
 from pipeline.core.tiles import tile_windows
 from pipeline.training.examples import has_area
 
+_OVERLAP = 0.25  # less than in `detect`, since more would only repeat the same objects
+
 
 def tiles_of(sample: Sample, tile: int, wanted: Container[int] | None = None) -> Iterator[Sample]:
     """Each tile as a sample of its own, or those `wanted`, counting from 1.
@@ -20,7 +22,7 @@ def tiles_of(sample: Sample, tile: int, wanted: Container[int] | None = None) ->
     assert sample.truth is not None
     image, geometry = sample.picture.decode()
     truth, _ = sample.truth.fitted(geometry)
-    windows = tile_windows(geometry.width, geometry.height, tile)
+    windows = tile_windows(geometry.width, geometry.height, tile, _OVERLAP)
     for number, window in enumerate(windows if len(windows) > 1 else (), 1):
         if wanted is not None and number not in wanted:
             continue

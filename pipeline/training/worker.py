@@ -9,12 +9,12 @@ import torch
 
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors.graph import detector
-from pipeline.detectors.quantise import CALIBRATION_IMAGES, Ranges
+from pipeline.detectors.quantise import Ranges
 from pipeline.metrics.ap import average_precision, mean_ap
 from pipeline.storage.lease import check_held
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.training import peers
-from pipeline.training.accuracy import INT8_IMAGES, calibrate, with_accuracy
+from pipeline.training.accuracy import calibrate, with_accuracy
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
 from pipeline.training.feeds import CachedFeed, Feed, Spooled, StreamedFeed, mine
 from pipeline.training.history import checkpoint_uri, plot_history, write_history
@@ -105,9 +105,8 @@ def _finish(
     threads: int,
 ) -> None:
     card = replace(plan.start.card, calibration=calibration or _calibration(plan, network))
-    more = plan.train.first_by_content(INT8_IMAGES - len(plan.validation)).without_tiles()
     held_out = mine(plan.validation.without_tiles()).samples if card.tile else validation.__iter__
-    card = with_accuracy(card, network, held_out, threads, mine(more).samples)
+    card = with_accuracy(card, network, held_out, threads, mine(plan.int8_top_up).samples)
     if plan.by_agreement:
         card = replace(card, accuracy={}, agreement=card.accuracy)
     if peers.rank() == 0:
@@ -118,8 +117,7 @@ def _finish(
 
 
 def _calibration(plan: TrainPlan, network: Network) -> Ranges:
-    images = mine(plan.train.first_by_content(CALIBRATION_IMAGES))
-    return calibrate(detector(network), images.samples())
+    return calibrate(detector(network), mine(plan.calibration_images).samples())
 
 
 def _scores(feed: Feed, learner: Learner) -> dict[str, Any]:

@@ -52,6 +52,7 @@ def train(
     teacher: ModelLike | None = None,
     classes: str | Sequence[str] | None = None,
     sample: int = DEFAULT_SAMPLE,
+    fps: float = 1.0,
     from_model: ModelLike | None = None,
     recipe: RecipeName | None = None,
     architecture: str | None = None,
@@ -86,10 +87,12 @@ def train(
     tile = (tile if tile is not None else parent and parent.card.tile) or 0
     if master:
         require_lasting_input(input)
-    inputs = [find_input(input, labels=labels, split=split, skip=folder)]
+    inputs = [find_input(input, labels=labels, split=split, skip=folder, fps=fps)]
     if val or val_split:
         inputs.append(
-            find_input(val or input, labels=val_labels or labels, split=val_split, skip=folder)
+            find_input(
+                val or input, labels=val_labels or labels, split=val_split, skip=folder, fps=fps
+            )
         )
     identity = asdict(asked) | {"from": parent and parent.id, "teacher": master and master.id}
     teaching = master and Teaching(

@@ -1,14 +1,26 @@
 """Training, and its data as the job would see it, without Ray."""
 
+import itertools
 from contextlib import nullcontext
+from types import SimpleNamespace
 
+import numpy as np
 import torch
 
 from pipeline.core.progress import Progress
 from pipeline.distributed.pools import Pool
+from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import find_input, group_sources
 from pipeline.training.dataset import Dataset, survey
+from pipeline.training.examples import labelled
+from pipeline.training.initial import new_network
+from pipeline.training.loop import Batch, Learner, Schedule
+from pipeline.training.recipes import RECIPES
+from pipeline.training.settings import TrainSettings
 from pipeline.training.worker import run_worker
+from pipeline.yolov1.assignment import assign_cells
+from pipeline.yolov1.darknet_cfg import VOC_CLASSES
+from tests.support.scenes import COLOURS
 
 SMALL = {"architecture": "test_resnet", "input_size": 128, "pretrained": False}
 
@@ -17,6 +29,37 @@ def surveyed(folder, tile=0):
     groups = list(group_sources(find_input(folder).sources))
     records, remarks, _ = survey((0, groups[0]), None, False, tile=tile)
     return Dataset(groups, None, records), remarks
+
+
+def batch_of(chosen, spec, recipe, seed=0):
+    return Batch.of(RECIPES[recipe].augmenter(spec).columns(chosen, np.random.default_rng(seed)))
+
+
+def learner_for(
+    recipe="tuned", classes=COLOURS, rate=1e-3, epochs=10, steps=1, device="cpu", **options
+):
+    torch.manual_seed(0)
+    network, _ = new_network(TrainSettings(**SMALL | options), recipe, classes)
+    sizes = {"epochs": epochs, "steps_per_epoch": steps, "batch_size": 8}
+    sizes["moving_average"] = sizes["muon"] = recipe == "tuned"
+    return Learner(
+        network,
+        Schedule(recipe=recipe, learning_rate=rate, unfreeze=99, pretrained=False, **sizes),
+        torch.device(device),
+    )
+
+
+def fits_the_papers_grid(photo):
+    """YOLOv1 cannot learn two objects whose centres share a cell."""
+    learnt = labelled(photo, SimpleNamespace(classes=VOC_CLASSES), learn_difficult=False)
+    _, classes, _ = assign_cells([(learnt.boxes, learnt.classes)], 7)
+    return (classes >= 0).sum() == (learnt.classes >= 0).sum()
+
+
+def real_photos(folder, count):
+    fitting = filter(fits_the_papers_grid, read_input(find_input(folder)))
+    photos = list(itertools.islice(fitting, count))
+    return photos, tuple(sorted({o.class_name for photo in photos for o in photo.truth.objects}))
 
 
 def train_in_process(monkeypatch, threads=1):
