@@ -165,8 +165,7 @@ def _schedule(
         unfreeze=min(stages, unfreeze),
         pretrained=pretrained,
         seed=settings.seed,
-        # A head is named only for a new network on the default trunk, where Muon was measured.
-        muon=settings.recipe == "tuned" and settings.head is not None,
+        muon=settings.recipe == "tuned" and settings.head == "pyramid",
         mosaic=tunes_trunk,
         moving_average=tunes_trunk,
     )
