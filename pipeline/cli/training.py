@@ -31,6 +31,7 @@ def train(
     classes: Annotated[list[str], option("Learn only these of the teacher's.", "NAMES")] = [],
     sample: Annotated[int, option("How many images the teacher labels, at most.", "N")] = 1000,
     fps: o.Fps = 1.0,
+    image_column: o.ImageColumn = None,
     from_model: Annotated[
         str | None, option("Fine-tune this model, keeping its classes.", "M", "--from")
     ] = None,

@@ -53,6 +53,7 @@ def train(
     classes: str | Sequence[str] | None = None,
     sample: int = DEFAULT_SAMPLE,
     fps: float = 1.0,
+    image_column: str | None = None,
     from_model: ModelLike | None = None,
     recipe: RecipeName | None = None,
     architecture: str | None = None,
@@ -87,13 +88,10 @@ def train(
     tile = (tile if tile is not None else parent and parent.card.tile) or 0
     if master:
         require_lasting_input(input)
-    inputs = [find_input(input, labels=labels, split=split, skip=folder, fps=fps)]
+    read = partial(find_input, skip=folder, fps=fps, image_column=image_column)
+    inputs = [read(input, labels=labels, split=split)]
     if val or val_split:
-        inputs.append(
-            find_input(
-                val or input, labels=val_labels or labels, split=val_split, skip=folder, fps=fps
-            )
-        )
+        inputs.append(read(val or input, labels=val_labels or labels, split=val_split))
     identity = asdict(asked) | {"from": parent and parent.id, "teacher": master and master.id}
     teaching = master and Teaching(
         teacher=master,
