@@ -248,7 +248,7 @@ def test_neither_driver_nor_worker_imports_torch_or_transformers(owl):
 def test_the_real_model_gives_the_boxes_of_transformers(data):
     from benchmarks.harness import photos_in
 
-    model = open_model(find="person, dog, car")
+    model = open_model(find="person, bird, car")
     images = [sample.picture.decode()[0] for sample in photos_in(data / "voc/dev", 3)]
     assert_matches_transformers(model, model.snapshot.folder, images, 0.1)
 
