@@ -1,5 +1,6 @@
 """Running an export on CPUs. OpenVINO reads ONNX files as well as its own."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.core.boxes import Array
 from pipeline.core.errors import ImageError, UsageError
 from pipeline.core.pictures import Geometry, Picture
 from pipeline.core.records import Prediction
@@ -21,6 +23,7 @@ from pipeline.detectors.processing import Processing
 from pipeline.detectors.quiet_openvino import openvino
 
 _SHAPES_KEPT = 16
+_CAMERA_SIZES = ((4, 3), (3, 2), (16, 9))
 
 
 def open_on_cpu(
@@ -34,7 +37,9 @@ def open_on_cpu(
             run = _through_onnx_runtime(files[0])
         elif precision == "int8" and spec.stride and cpu_has("amx_int8"):
             # There, OpenVINO crashes on int8 graphs of dynamic shape: its issue 37577.
-            run = _compiled_for_each(partial(compiled, static=True), shape)
+            run = _by_shape(compiled, processing, dynamic=None)
+        elif spec.stride and not spec.fixed_batch:
+            run = _by_shape(compiled, processing, dynamic=compiled(shape))
         else:
             run = compiled(shape)
     except RuntimeError as error:
@@ -71,10 +76,25 @@ def _through_openvino(
     return (lambda pixels: run(pixels / np.float32(255))) if precision == "bf16" else run
 
 
-def _compiled_for_each(compiled: Callable[..., Runner], first_shape: tuple[int, ...]) -> Runner:
-    kept = lru_cache(_SHAPES_KEPT)(compiled)
-    kept(first_shape)
-    return lambda pixels: kept(pixels.shape)(pixels)
+def _by_shape(
+    compiled: Callable[..., Runner], processing: Letterboxed, dynamic: Runner | None
+) -> Runner:
+    """Cameras' shapes each get a static graph when first met, which is a quarter faster.
+
+    Other shapes go to `dynamic`. Without it, they are compiled too.
+    """
+    static, lock = lru_cache(_SHAPES_KEPT)(partial(compiled, static=True)), threading.Lock()
+    places = (processing.place(*size) for wide in _CAMERA_SIZES for size in (wide, wide[::-1]))
+    usual = {(at.top + at.height + at.bottom, at.left + at.width + at.right) for at in places}
+
+    def run(pixels: Array) -> Sequence[Array]:
+        if dynamic and pixels.shape[1:3] not in usual:
+            return dynamic(pixels)
+        with lock:
+            runner = static(pixels.shape)
+        return runner(pixels)
+
+    return run
 
 
 def _through_onnx_runtime(path: Path) -> Runner:
