@@ -121,6 +121,16 @@ def s3_server(tmp_path_factory):
     server.stop()
 
 
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    from tests.support.clouds import Azurite
+
+    require(shutil.which("azurite-blob"), "Azurite is not installed")
+    server = Azurite(tmp_path_factory.mktemp("azurite")).start()
+    yield server
+    server.stop()
+
+
 @pytest.fixture
 def bucket(s3_server, monkeypatch):
     for name, value in s3_server.environment.items():

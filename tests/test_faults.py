@@ -14,9 +14,10 @@ import pytest
 from pipeline import storage
 from pipeline.core.errors import StorageError
 from tests.conftest import require
-from tests.support.results import assert_same_results, command, lookonce, table
+from tests.support.results import assert_same_results, command, lasting, lookonce, table
 from tests.support.scenes import labelled_files, put, scene, shard, tar_bytes
 from tests.support.servers import ROOT, Cluster, free_port, kill_tree, wait_until
+from tests.support.videos import video
 
 
 @pytest.fixture
@@ -164,22 +165,24 @@ def mixed_input(small_shards, long_shards, large_shards):
     return files | labelled_files(range(9000, 9020)) | {"bad.png": b"no"}
 
 
-def survive(faults, files, s3_server, bucket, models, detect):
+def survive(faults, source, s3_server, bucket, models, detect, more_tables=(), **environment):
     """Deal every fault in turn, to runs that label a new OUTPUT and then relabel it."""
-    source = put(f"{bucket}/in", files)
     for turn, model in enumerate(models):
-        detect(source, f"{bucket}/calm-{turn}", model=model)
+        detect(source, f"{bucket}/calm-{turn}", model=model, fps=10)
     left = list(faults)
-    with Cluster(**s3_server.environment) as cluster:
+    with Cluster(**s3_server.environment, **environment) as cluster:
         cluster.add_node(), cluster.add_node()
         for number in range(3 * len(faults)):
             output, turn = f"{bucket}/out-{number // len(models)}", number % len(models)
-            arguments = "detect", source, output, "--model", models[turn], "--relabel"
+            options = "--model", models[turn], "--relabel", "--fps", 10
+            arguments = "detect", source, output, *options
             saboteur = Saboteur(cluster, s3_server, arguments, output, seed=number)
             while left and saboteur.strike(left[0]):
                 del left[0]
             saboteur.finish()
             assert_same_results(output, f"{bucket}/calm-{turn}")
+            for name in more_tables:
+                assert lasting(output, name).equals(lasting(f"{bucket}/calm-{turn}", name))
             if not left:
                 return print(f"{len(faults)} faults over {number + 1} labellings")
     pytest.fail(f"the work always ended before {left[0]}")
@@ -187,20 +190,39 @@ def survive(faults, files, s3_server, bucket, models, detect):
 
 def test_a_few_faults(s3_server, bucket, model, detect):
     faults = ["kill_driver", "overlap", "kill_actor", "interrupt_driver", "kill_node_for_good"]
-    survive(faults, mixed_input(150, 1, 0), s3_server, bucket, [model], detect)
+    source = put(f"{bucket}/in", mixed_input(150, 1, 0))
+    survive(faults, source, s3_server, bucket, [model], detect)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_a_hundred_faults(s3_server, bucket, model, worse_model, detect):
     require(s3_server.is_minio, "only MinIO keeps its objects through a restart")
-    faults = ["kill_driver"] * 30 + ["kill_actor"] * 20
-    faults += [
-        "kill_driver_twice",
-        "interrupt_driver",
-        "kill_node",
-        "restart_storage",
-        "overlap",
-    ] * 10
+    rarer = "kill_driver_twice interrupt_driver kill_node restart_storage overlap"
+    faults = ["kill_driver"] * 30 + ["kill_actor"] * 20 + rarer.split() * 10
     random.Random(0).shuffle(faults)
-    survive(faults, mixed_input(120, 4, 2), s3_server, bucket, [model, worse_model], detect)
+    source = put(f"{bucket}/in", mixed_input(120, 4, 2))
+    survive(faults, source, s3_server, bucket, [model, worse_model], detect, ["truths"])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_faults_on_a_manifest_of_videos_and_shards_in_azure(
+    s3_server, bucket, azurite, model, worse_model, detect, monkeypatch
+):
+    for name, value in azurite.environment.items():
+        monkeypatch.setenv(name, value)
+    files = mixed_input(30, 0, 0) | {"long.mp4": video(3000), "short.mp4": video(600)}
+    listed = [name for name in files if not name.endswith(".xml")]
+    rows = "".join(f"{name},0{number}\n" for number, name in enumerate(listed))
+    source = put(azurite.new_bucket(), files | {"list.csv": f"path,camera\n{rows}".encode()})
+    survive(
+        ["kill_driver", "kill_actor", "kill_driver_twice", "overlap", "kill_node"] * 2,
+        f"{source}/list.csv",
+        s3_server,
+        bucket,
+        [model, worse_model],
+        detect,
+        ["frames", "inputs"],
+        **azurite.environment,
+    )
