@@ -1,7 +1,6 @@
 """gs:// and az://. Every test gives keys or turns OAuth off, so nothing looks for an identity."""
 
 import os
-import shutil
 
 import pytest
 
@@ -9,19 +8,10 @@ import pipeline
 from pipeline import storage
 from pipeline.core.errors import DeniedError, StorageError, UsageError
 from pipeline.results import Output
-from tests.conftest import require
-from tests.support.clouds import Azurite, google_bucket
+from tests.support.clouds import google_bucket
 from tests.support.scenes import labelled_files, put, shard
 from tests.support.servers import free_port
 from tests.support.videos import video
-
-
-@pytest.fixture(scope="module")
-def azurite(tmp_path_factory):
-    require(shutil.which("azurite-blob"), "Azurite is not installed")
-    server = Azurite(tmp_path_factory.mktemp("azurite")).start()
-    yield server
-    server.stop()
 
 
 @pytest.fixture

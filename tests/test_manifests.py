@@ -11,6 +11,7 @@ import pytest
 
 import pipeline
 from pipeline.core.errors import UsageError
+from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import find_input
 from pipeline.workflows.detect import UnfinishedError
 from tests.support.results import table
@@ -205,3 +206,13 @@ def test_a_parquet_shards_own_columns_are_kept(detect, place, out):
     assert detect(folder).tally.units == 0 and len(own(out)) == 2
     pipeline.forget(out, folder)
     assert not os.listdir(out / "inputs")
+
+
+def test_a_darknet_list_finds_its_labels(inputs):
+    files = {f"images/train/{n}.png": scene(n).png() for n in range(3)}
+    files |= {f"labels/train/{n}.txt": scene(n).yolo() for n in range(3)}
+    put(inputs, files | {"classes.txt": b"red\ngreen\nblue"})
+    found = find_input(manifest(inputs, "./images/train/0.png\n./images/train/2.png", "train.txt"))
+    assert [[o.class_name for o in s.truth.objects] for s in read_input(found)] == [
+        [name for name, _ in scene(n).objects] for n in (0, 2)
+    ]

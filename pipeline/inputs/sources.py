@@ -16,7 +16,7 @@ from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.kinds import Kind, kind_of, suffix_of
 from pipeline.core.limits import MIB
 from pipeline.inputs.labels import describe_account, files_near, labels_among, named_labels_of
-from pipeline.inputs.manifests.files import Listed, Manifest, list_manifest
+from pipeline.inputs.manifests.files import Listed, Manifest, list_manifest, may_have_labels
 from pipeline.inputs.manifests.formats import is_manifest
 from pipeline.inputs.packs import refuse_unfinished_pack
 from pipeline.inputs.yaml_input import list_data_set
@@ -309,8 +309,8 @@ def _chosen_loose(
     """The loose images of the splits, each with its labels."""
     if not listed.loose:
         return []
-    if listed.manifest and not (named or listed.listing.chosen or listed.splits):
-        return listed.loose  # nothing lies beside a URL
+    if listed.manifest and not (named or listed.splits or may_have_labels(listed.listing)):
+        return listed.loose
     images = {s.entry.uri: listed.listing.relative(s.entry.uri) for s in listed.loose}
     files = files_near(listed.listing, listed.data_yaml) if listed.splits or not named else {}
     if named:

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from pipeline import storage
 from pipeline.annotations.paths import shared_folder
+from pipeline.annotations.surroundings import labels_around
 from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
-from pipeline.core.kinds import kind_of
+from pipeline.core.kinds import Kind, kind_of
 from pipeline.core.limits import MIB
 from pipeline.core.names import printable
 from pipeline.core.threads import threaded_map
@@ -74,6 +75,13 @@ def list_manifest(entry: Entry, asked: str | None, exclude: Sequence[str]) -> Li
             if is_kept(name)
         },
     )
+
+
+def may_have_labels(listing: Listing) -> bool:
+    """Whether anything but images lies near the files. Pairing a million of them is dear."""
+    if any(kind_of(entry.uri) is not Kind.IMAGE for entry in listing.nearby):
+        return True
+    return bool(listing.chosen and labels_around(listing))
 
 
 class _Places:
