@@ -52,7 +52,7 @@ def ending_workers() -> Iterator[None]:
 
     `ray.shutdown` ends only Ray's own daemons. A worker that is stuck in exiting would stay.
     """
-    workers = []
+    workers: list[psutil.Process] = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             workers += child.children(recursive=True) if child.name() == "raylet" else []

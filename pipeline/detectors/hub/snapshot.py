@@ -94,7 +94,7 @@ def _fetch(asked: Repository) -> Snapshot:
         if name.endswith(".safetensors") and listed.get(name):
             return listed[name]
         path = repository.download(name) if name in listed else None
-        return path and _local_file(path)
+        return _local_file(path) if path else None
 
     return _read(folder, repository, fetch)
 
