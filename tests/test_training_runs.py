@@ -120,6 +120,8 @@ def test_boxes_that_cannot_be_learnt_do_not_make_a_model(tmp_path):
         (True, None, [0.5, 0.7, 0.6], 1, False),
         (False, None, [0.5, 0.7, 0.6], 2, False),
         (False, 0.65, [0.5, 0.7, 0.6], START, False),
+        (False, 0.65, [0.66], START, False),
+        (False, 0.65, [0.7], 0, False),
         (True, 0.65, [0.5, 0.7, 0.6], 1, False),
         (True, 0.65, [0.6] * 5, START, True),
         (True, 0.65, [0.7] + [0.6] * 5, 0, True),

@@ -9,6 +9,7 @@ from pipeline.training.loop import Learner
 
 START = -1  # in place of an epoch: the model that is being fine-tuned
 _LEAST_PATIENCE = 5
+_SMALL_SET_MARGIN = 0.02  # on a few images, a smaller gain in mAP is as likely to be a loss
 
 
 @dataclass
@@ -28,9 +29,11 @@ class Standing:
 
     @property
     def kept_epoch(self) -> int:
-        """The best epoch, or `START` if that validates worse than the starting model."""
-        is_worse = self.history[self.best_epoch]["map"] < (self.start or 0)
-        return START if is_worse else self.best_epoch
+        """The best epoch, or `START` if that is not shown to be as good as the starting model."""
+        if self.start is None:
+            return self.best_epoch
+        needed = self.start + (0 if self.chooses else _SMALL_SET_MARGIN)
+        return self.best_epoch if self.history[self.best_epoch]["map"] >= needed else START
 
     def record(self, epoch: dict[str, Any], learner: Learner) -> None:
         self.history.append(epoch)
@@ -47,7 +50,7 @@ class Standing:
     def verdict(self) -> str:
         if self.kept_epoch == START:
             return (
-                "Fine-tuning did not validate as well as the starting model, so its weights are "
+                "Fine-tuning brought no clear gain, so the starting model's weights are "
                 "kept unchanged. More labelled images, or a larger --val, may help."
             )
         if self.chooses:
