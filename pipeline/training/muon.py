@@ -17,7 +17,7 @@ class MuonAdamW(torch.optim.AdamW):
     """
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weights in group["params"] if group.get("muon") else ():
                 state, gradient = self.state[weights], weights.grad
@@ -29,7 +29,7 @@ class MuonAdamW(torch.optim.AdamW):
                 weights.mul_(1 - group["lr"] * group["weight_decay"])
                 weights.sub_(orthogonalised(matrix).view(weights.shape), alpha=size)
                 weights.grad = None  # so Adam passes over it
-        super().step()
+        return super().step(closure)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
