@@ -15,8 +15,8 @@ import pandas as pd
 import psutil
 
 from pipeline.core.records import Sample
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 
 
 class Timed(NamedTuple):

@@ -13,8 +13,8 @@ import pipeline
 from pipeline.detectors.coco import CARD, NAME
 from pipeline.detectors.detr import load_detr, quantised_in_decoder
 from pipeline.detectors.quantise import CALIBRATION_IMAGES, calibration_of, observe
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 from pipeline.yolov1.spec import ModelCard
 
 

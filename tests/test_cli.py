@@ -66,7 +66,7 @@ def test_an_embedded_run_prints_its_summary_and_nothing_of_rays(model, tmp_path)
         ("detect in out --model in/a.tar", "not a lookonce model"),
         ("detect in m --model m", "m is a file"),
         ("detect in in --model m", "both INPUT and OUTPUT"),
-        ("detect gs://b out --model m", "not supported"),
+        ("detect ftp://b out --model m", "not supported"),
         ("detect in out --model m --min-score 20", "from 0 to 1"),
         ("detect in out --model m --precision fp16", "GPUs only"),
         ("detect in out --model m --relabel --keep-existing", "Pick one"),

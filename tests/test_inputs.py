@@ -14,9 +14,9 @@ import pytest
 from pipeline import storage
 from pipeline.core.errors import LookonceError, NothingFoundError, ShardError, UsageError
 from pipeline.core.threads import threaded_map
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.parquet import open_parquet
 from pipeline.inputs.slices import read_input, read_slices
-from pipeline.inputs.sources import find_input
 from pipeline.storage.archives import open_archive
 from pipeline.storage.s3 import S3Store
 from tests.support.scenes import labelled_files, put, scene, tar_bytes, zip_bytes
@@ -225,7 +225,7 @@ def test_bombs_are_refused_within_a_memory_cap(tmp_path):
     program = """if True:
         import resource, sys, psutil
         from pipeline.inputs.slices import *
-        from pipeline.inputs.sources import find_input
+        from pipeline.inputs.finding import find_input
         cap = psutil.Process().memory_info().vms + (200 << 20)
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         for source in find_input(sys.argv[1]).sources:

@@ -11,8 +11,8 @@ import pytest
 from label_studio_sdk.converter.brush import mask2rle
 
 from pipeline.core.errors import LabelError, UsageError
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 from tests.support.labels import account, objects
 from tests.support.scenes import HEIGHT, WIDTH, put, scene
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pipeline.core.errors import LabelError, LookonceError, UsageError
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_slices
-from pipeline.inputs.sources import find_input
 from tests.support.labels import account, objects
 from tests.support.scenes import coco_json, encoded, put, scene, tar_bytes, zip_bytes
 

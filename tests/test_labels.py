@@ -17,8 +17,8 @@ from pipeline.core.boxes import as_boxes
 from pipeline.core.errors import LabelError, LookonceError, UsageError
 from pipeline.core.pictures import Geometry
 from pipeline.core.records import TrueObject, Truth
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 from tests.support.labels import account, objects
 from tests.support.scenes import HEIGHT, WIDTH, coco_json, put, scene, tar_bytes
 

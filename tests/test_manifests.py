@@ -11,8 +11,8 @@ import pytest
 
 import pipeline
 from pipeline.core.errors import UsageError
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 from pipeline.workflows.detect import UnfinishedError
 from tests.support.results import table
 from tests.support.scenes import labelled_files, put, scene, shard

@@ -13,9 +13,9 @@ import pytest
 
 from pipeline import storage
 from pipeline.core.errors import LookonceError
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.ranges import fetched
 from pipeline.inputs.slices import read_slices
-from pipeline.inputs.sources import find_input
 from tests.support.scenes import labelled_files
 
 #: Three slices, of which the first has labels. Nothing here decodes an image.

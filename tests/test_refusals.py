@@ -7,7 +7,7 @@ import pytest
 
 from pipeline import storage
 from pipeline.core.errors import NothingFoundError, UsageError
-from pipeline.inputs.sources import find_input
+from pipeline.inputs.finding import find_input
 from pipeline.workflows.detect import UnfinishedError
 from pipeline.workflows.nightly import nightly
 from tests.support.results import table

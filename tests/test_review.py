@@ -14,7 +14,8 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import UsageError
 from pipeline.core.provenance import original_hash
-from pipeline.inputs.sources import find_input, group_sources
+from pipeline.inputs.finding import find_input
+from pipeline.inputs.sources import group_sources
 from pipeline.report.page import write_report
 from pipeline.storage.parquet import BOX_COLUMNS
 from pipeline.training.dataset import Dataset, hold_out, refuse_overlap, survey

@@ -13,8 +13,8 @@ from PIL import Image
 import pipeline
 from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.provenance import original_hash
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 from pipeline.labelling.screening import screened
 from pipeline.report.page import write_report
 from pipeline.workflows.detect import UnfinishedError

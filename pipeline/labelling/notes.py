@@ -118,7 +118,7 @@ def describe_failure(error: BaseException) -> str:
 
 def describe_plan(run: Run, plan: Plan, output: Output, thresholds: Thresholds | None) -> None:
     sources = [source for task in plan.tasks for source in task.sources]
-    size = sum(source.entry.size for source in sources) / 1e6
+    size = sum(source.entry.size for source in sources if not source.url) / 1e6
     run.skipped_images = plan.skipped_images
     run.notes += [
         f"Would label {counted(len(sources), 'file')} ({size:,.1f} MB) with {run.model}"

@@ -17,7 +17,8 @@ from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names, open_model
 from pipeline.detectors.precisions import check_choices
 from pipeline.detectors.selection import unselected
-from pipeline.inputs.sources import DEFAULT_FPS, Input, check_fps, find_inputs, no_images
+from pipeline.inputs.finding import find_inputs
+from pipeline.inputs.sources import DEFAULT_FPS, Input, check_fps, no_images
 from pipeline.labelling import notes
 from pipeline.labelling.labeller import Job
 from pipeline.labelling.own_columns import keep_own_columns

@@ -16,8 +16,9 @@ from pipeline.core.limits import MAX_IMAGE_LABEL_BYTES
 from pipeline.core.pictures import decode
 from pipeline.core.records import Sample
 from pipeline.detectors.catalogue import ModelLike, open_yolov1
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import Input, find_input, no_images
+from pipeline.inputs.sources import Input, no_images
 from pipeline.storage import Entry
 from pipeline.storage.archives import Member
 from pipeline.storage.files import PathLike

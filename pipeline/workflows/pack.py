@@ -18,8 +18,9 @@ from pipeline.core.names import printable
 from pipeline.core.pictures import open_image
 from pipeline.core.progress import SILENT, Progress
 from pipeline.core.records import Sample
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_slices
-from pipeline.inputs.sources import DEFAULT_FPS, Input, find_input, group_sources, no_images
+from pipeline.inputs.sources import DEFAULT_FPS, Input, group_sources, no_images
 from pipeline.storage.addresses import is_url
 from pipeline.storage.files import PathLike
 from pipeline.workflows.pack_folder import PackFolder, Receipt, holding, require_new_or_unfinished

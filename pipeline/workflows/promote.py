@@ -14,7 +14,7 @@ from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names, open_model, open_version
 from pipeline.detectors.registered import store_model
 from pipeline.detectors.selection import unselected
-from pipeline.inputs.sources import find_input
+from pipeline.inputs.finding import find_input
 from pipeline.metrics.ap import mean_ap
 from pipeline.metrics.comparison import ENOUGH_IMAGES, compare_rankings
 from pipeline.metrics.ranking import Ranking

@@ -10,7 +10,8 @@ from pipeline.core.errors import UsageError
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Device, Model
 from pipeline.detectors.catalogue import ModelLike, open_model, open_yolov1
-from pipeline.inputs.sources import Input, find_input, group_sources
+from pipeline.inputs.finding import find_input
+from pipeline.inputs.sources import Input, group_sources
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import exclusive
 from pipeline.storage.registry import MODEL_FILE

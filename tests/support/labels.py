@@ -3,8 +3,8 @@
 import numpy as np
 
 from pipeline.core.pictures import Geometry
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input
 from tests.support.scenes import HEIGHT, WIDTH
 
 

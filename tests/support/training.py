@@ -9,8 +9,9 @@ import torch
 
 from pipeline.core.progress import Progress
 from pipeline.distributed.pools import Pool
+from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
-from pipeline.inputs.sources import find_input, group_sources
+from pipeline.inputs.sources import group_sources
 from pipeline.training.dataset import Dataset, survey
 from pipeline.training.examples import labelled
 from pipeline.training.initial import new_network
