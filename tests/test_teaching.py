@@ -102,6 +102,8 @@ def test_each_class_is_cut_between_its_own_noise_and_its_own_objects():
     ]
     cuts = choose_cuts(images)
     assert cuts.keys() == {"shy", "bold"}
+    faultless = [seen(("cat", score, [0, 0, 9, 9])) for score in np.linspace(0.55, 1, 99)]
+    assert choose_cuts(faultless)["cat"].sure < 0.55
     assert 0.05 < cuts["shy"].sure < 0.25 and 0.3 < cuts["bold"].sure < 0.7
 
 

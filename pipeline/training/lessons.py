@@ -19,6 +19,7 @@ from pipeline.training.sampling import has_labels
 
 LEAST_SCORE = 0.02  # the teacher's boxes are kept down to this
 FOUND_SCORE = 0.2  # `detect` shows no box below this by default, and none is learnt
+_SURE_SCORE = 0.5  # or a teacher that makes no mistakes would have its objects split in two
 _DOUBTFUL_SHARE = 0.5
 _SAME_OBJECT_IOU = 0.7
 _PART_SHARE = 0.8
@@ -38,7 +39,7 @@ def choose_cuts(images: Sequence[LabelledImage]) -> dict[str, Cut]:
         for label, score in zip(image.labels, image.scores, strict=True):
             scores.setdefault(label, []).append(score)
     found = {label: np.array(own) for label, own in scores.items() if max(own) >= FOUND_SCORE}
-    sure = {label: max(FOUND_SCORE, _valley(own)) for label, own in found.items()}
+    sure = {label: min(max(FOUND_SCORE, _valley(own)), _SURE_SCORE) for label, own in found.items()}
     return {label: Cut(score, _DOUBTFUL_SHARE * score) for label, score in sure.items()}
 
 
