@@ -77,7 +77,7 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
             yield
         finally:
             _embedded = False
-            with ending_workers():
+            with ending_workers(folder):
                 ray.shutdown()
 
 

@@ -47,15 +47,16 @@ def _locked(folder: str | Path) -> Iterator[None]:
 
 
 @contextmanager
-def ending_workers() -> Iterator[None]:
-    """After the block, kill whatever this process's raylet had started.
+def ending_workers(session: str) -> Iterator[None]:
+    """After the block, kill whatever the raylet of this session folder had started.
 
     `ray.shutdown` ends only Ray's own daemons. A worker that is stuck in exiting would stay.
     """
     workers: list[psutil.Process] = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
-            workers += child.children(recursive=True) if child.name() == "raylet" else []
+            if child.name() == "raylet" and session in " ".join(child.cmdline()):
+                workers += child.children(recursive=True)
     try:
         yield
     finally:

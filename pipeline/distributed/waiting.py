@@ -52,6 +52,11 @@ class Vigil:
         self._checked = now
         if ray.cluster_resources().get(self._resource):
             self._lacking_since = None
+        elif internals.started_by_this_process():  # so no node will come
+            raise LookonceError(
+                "Ray's processes on this machine have died, most likely for want of memory. "
+                "Run again to resume."
+            )
         elif self._lacking_since is None:
             self._lacking_since = now
             self._progress.say(
