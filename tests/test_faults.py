@@ -201,7 +201,7 @@ def test_a_hundred_faults(s3_server, bucket, model, worse_model, detect):
     rarer = "kill_driver_twice interrupt_driver kill_node restart_storage overlap"
     faults = ["kill_driver"] * 30 + ["kill_actor"] * 20 + rarer.split() * 10
     random.Random(0).shuffle(faults)
-    source = put(f"{bucket}/in", mixed_input(120, 4, 2))
+    source = put(f"{bucket}/in", mixed_input(150, 4, 1))
     survive(faults, source, s3_server, bucket, [model, worse_model], detect, ["truths"])
 
 

@@ -119,9 +119,10 @@ def _kept_dying(task: Task) -> LookonceError:
 
 def _rows(tasks: dict[int, Task], setup: Setup) -> ray.data.Dataset:
     dataset = dataset_of((number, task, None) for number, task in tasks.items())
-    if not any(task.is_large for task in tasks.values()):
+    if not (large := sum(task.is_large for task in tasks.values())):
         return dataset
-    indexers = max(setup.pool.size, min(setup.pool.grows_to or 0, _INDEXERS))
+    # Each is a process to start, so there is one for each large shard at most, and one to spare.
+    indexers = min(large + 1, max(setup.pool.size, min(setup.pool.grows_to or 0, _INDEXERS)))
     return dataset.map_batches(
         slice_large_shards,
         fn_args=(setup.job.labels, setup.environment),

@@ -36,7 +36,7 @@ def open_on_cpu(
         if precision == "int8" and files[0].suffix == ".onnx":
             run = _through_onnx_runtime(files[0])
         elif precision == "int8" and spec.stride and cpu_has("amx_int8"):
-            # There, OpenVINO crashes on int8 graphs of dynamic shape: its issue 37577.
+            # There, OpenVINO crashes on int8 graphs of dynamic shape.
             run = _by_shape(compiled, processing, dynamic=None)
         elif spec.stride and not spec.fixed_batch:
             run = _by_shape(compiled, processing, dynamic=compiled(shape))
