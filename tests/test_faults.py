@@ -178,7 +178,7 @@ def survive(faults, source, s3_server, bucket, models, detect, more_tables=(), *
             arguments = "detect", source, output, *options
             saboteur = Saboteur(cluster, s3_server, arguments, output, seed=number)
             while left and saboteur.strike(left[0]):
-                del left[0]
+                print(f"{left.pop(0)}, at {time.strftime('%X')}", flush=True)
             saboteur.finish()
             assert_same_results(output, f"{bucket}/calm-{turn}")
             for name in more_tables:
