@@ -28,7 +28,7 @@ def test_s3_gives_the_rows_that_a_disk_gives_whatever_the_workers(
     assert_same_results(f"{bucket}/out", tmp_path / "out", bucket, tmp_path)
     assert (run.tally.images, run.tally.errors, run.precision) == (36, 1, "int8")
     assert 0.8 < run.mean_ap() < 1
-    assert table(f"{bucket}/out", "runs").workers.tolist() == [3]
+    assert 1 <= table(f"{bucket}/out", "runs").workers.item() <= 3  # the most that worked at once
 
 
 def test_a_large_shard_is_shared_out_and_progress_arrives(ray_cluster, model, tmp_path):

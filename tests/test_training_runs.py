@@ -79,7 +79,9 @@ def test_the_seed_alone_fixes_the_streamed_order(tmp_path):
 def test_a_streamed_run_reads_its_shard_once_an_epoch(tmp_path, monkeypatch):
     put(tmp_path / "in", {"a.tar": shard(range(12))})
     reads, read_samples = [], datasets.read_samples
-    monkeypatch.setattr(datasets, "read_samples", lambda *a: reads.append(a) or read_samples(*a))
+    monkeypatch.setattr(
+        datasets, "read_samples", lambda *a, **k: reads.append(a) or read_samples(*a, **k)
+    )
     pipeline.train(tmp_path / "in", tmp_path / "out", epochs=9, **SMALL)
     # Besides: once to check the images, once for validation, and three times for int8.
     assert len(reads) == 9 + 5
