@@ -249,7 +249,8 @@ def test_the_real_model_gives_the_boxes_of_transformers(data):
     from benchmarks.harness import photos_in
 
     model = open_model(find="person, bird, car")
-    images = [sample.picture.decode()[0] for sample in photos_in(data / "voc/dev", 3)]
+    # Already of the network's size, so that both sides see the very same pixels.
+    images = [s.picture.decode()[0].resize((768, 768)) for s in photos_in(data / "voc/dev", 3)]
     assert_matches_transformers(model, model.snapshot.folder, images, 0.1)
 
 
