@@ -113,5 +113,6 @@ def test_suppression_is_torchvisions(seed, count, spread):
     corners = random.uniform(-spread, spread, (count, 2))
     boxes = np.hstack([corners, corners + random.uniform(20, 60, (count, 2))])
     scores, classes = random.random(count), random.integers(3, size=count)
-    expected = batched_nms(*map(torch.from_numpy, (boxes, scores, classes)), 0.7)[:300]
+    # torchvision keeps classes apart only if no coordinate is negative.
+    expected = batched_nms(*map(torch.from_numpy, (boxes + spread, scores, classes)), 0.7)[:300]
     assert best_after_nms(boxes, scores, classes).tolist() == expected.tolist()
