@@ -92,7 +92,7 @@ def show_model(model: ModelFile, where: str) -> None:
         show(f"VOC07 mAP on {counted(card.validation_images, 'held-out image')}: {figures}.")
     if card.calibration and not card.int8_is_safe:
         why = (
-            "lost more than 0.5 mAP"
+            "lost more than 0.5 mAP on all the images that it was tried on"
             if card.accuracy or card.agreement
             else "could not be measured without labels"
         )

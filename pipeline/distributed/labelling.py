@@ -122,7 +122,8 @@ def _rows(tasks: dict[int, Task], setup: Setup) -> ray.data.Dataset:
     if not (large := sum(task.is_large for task in tasks.values())):
         return dataset
     # Each is a process to start, so there is one for each large shard at most, and one to spare.
-    indexers = min(large + 1, max(setup.pool.size, min(setup.pool.grows_to or 0, _INDEXERS)))
+    wanted = max(setup.pool.size, min(setup.pool.grows_to or 0, _INDEXERS))
+    indexers = min(large + 1, len(tasks), wanted)
     return dataset.map_batches(
         slice_large_shards,
         fn_args=(setup.job.labels, setup.environment),
