@@ -126,7 +126,7 @@ def test_one_bad_label_file_holds_back_only_its_own_image(detect, inputs, out):
 
 def test_too_many_bad_images_fail_the_run(detect, inputs, out):
     put(inputs, labelled_files(range(6)) | {f"bad{n}.jpg": b"" for n in range(4)})
-    with pytest.raises(UnfinishedError, match="4 of 10 images"):
+    with pytest.raises(UnfinishedError, match=r"4 of 10 images.*Most often, the file is empty"):
         detect()
     assert len(table(out, "images")) == 10
 

@@ -47,6 +47,7 @@ def note_problems(
         run.problems.append(
             f"{tally.errors:,} of {counted(tally.images, 'image')} could not be read, which is "
             f"more than --max-error-share {max_error_share:g} allows. "
+            f"Most often, {tally.causes.most_common(1)[0][0].rstrip('.')}. "
             f"See `error` in {run.output}/images."
         )
 

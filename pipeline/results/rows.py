@@ -42,6 +42,7 @@ class Tally:
     empty: int = 0
     labelled: int = 0
     longer_sides: Counter[int] = field(default_factory=Counter)  # of the pictures, in pixels
+    causes: Counter[str] = field(default_factory=Counter)  # of the errors
     kept: int = 0  # images that were read again, and whose boxes stayed
     rescored: int = 0  # those of them that got new scores
     score_sum: float = 0
@@ -110,6 +111,7 @@ def unit_tables(
         empty=int((counts == 0).sum()),
         labelled=len(truths),
         longer_sides=Counter(max(result.geometry[:2]) for _, result in read),
+        causes=Counter(str(row["error"]) for row in images if row["status"] != "ok"),
         score_sum=float(shown.score.sum()),
         boxes=Counter(labels.to_pylist()),
         boxes_squared=squared,
