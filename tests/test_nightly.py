@@ -11,7 +11,6 @@ from html import escape
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from inspect import signature
 from pathlib import Path
-from signal import SIGINT, raise_signal
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pyarrow as pa
@@ -139,7 +138,10 @@ def test_an_unexpected_failure_reaches_the_webhook_without_secrets(
 
 
 def test_an_interrupted_night_reaches_the_webhook(night, monkeypatch):
-    monkeypatch.setattr("pipeline.workflows.nightly.label", lambda *_: raise_signal(SIGINT))
+    def interrupted(*_arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pipeline.workflows.nightly.label", interrupted)
     with webhook(200) as (address, received), pytest.raises(KeyboardInterrupt):
         night(webhook=address)
     assert "interrupted" in received[0]["text"]
