@@ -105,6 +105,15 @@ def test_an_embedded_ray_is_handed_what_keeps_it_quiet(handed, monkeypatch):
     assert given["RAY_USAGE_STATS_ENABLED"] == given["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
 
 
+def test_an_embedded_ray_that_cannot_start_says_so(handed, monkeypatch):
+    def init(*_, **__):
+        raise Exception("The current node timed out during startup. This could happen because")
+
+    monkeypatch.setattr(connection.ray, "init", init)
+    with pytest.raises(LookonceError, match=r"\(The current node timed out during startup\)"):
+        handed()
+
+
 @pytest.mark.parametrize(
     ("quota", "affinity", "cores", "store_mib"),
     [(None, 128, 128, 1024), (4, 128, 4, 256), (0.5, 128, 1, 256), (None, 3, 3, 256)],

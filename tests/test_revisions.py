@@ -173,6 +173,15 @@ def test_class_names_are_part_of_the_labels(detect, inputs):
     assert [run.tally.images for run in runs] == [2, 0, 0]
 
 
+def test_kept_labels_are_not_renamed_a_second_time(detect, inputs, out, tmp_path, worse_model):
+    put(inputs, pictures(range(6)))
+    swapped = {"red": "green", "green": "red"}
+    detect(labels=put(tmp_path / "labels", labels(range(6))), class_names=swapped)
+    before = lasting(out, "truths").label.tolist()
+    detect(model=worse_model, relabel=True, class_names=swapped)
+    assert "red" in before and lasting(out, "truths").label.tolist() == before
+
+
 def test_a_linked_folder_is_labelled_once(detect, inputs, out, tmp_path):
     put(inputs / "2027-01-03", labelled_files(range(5)))
     (inputs / "latest").symlink_to("2027-01-03")

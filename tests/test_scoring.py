@@ -147,6 +147,9 @@ def test_evaluating_our_own_output_repeats_its_ap(detect, tmp_path):
     pd.testing.assert_frame_equal(*(lasting(tmp_path / n, "ap")[columns] for n in ("out", "again")))
     with pytest.raises(UsageError, match="folder of its own"):
         pipeline.evaluate(tmp_path / "out", tmp_path / "out", labels=tmp_path / "in")
+    next((tmp_path / "out/matches").rglob("*.parquet")).unlink()
+    with pytest.raises(UsageError, match="went missing"):
+        pipeline.evaluate(tmp_path / "out", tmp_path / "damaged", labels=tmp_path / "in")
 
 
 def test_predictions_that_do_not_fit_are_refused(tmp_path):

@@ -19,7 +19,7 @@ from pipeline.labelling.screening import screened
 from pipeline.report.page import write_report
 from pipeline.workflows.detect import UnfinishedError
 from tests.support.results import assert_same_results, lasting, table
-from tests.support.scenes import HEIGHT, WIDTH, put, voc_xml
+from tests.support.scenes import HEIGHT, WIDTH, put, scene, voc_xml
 from tests.support.videos import number_in, sound_only, video
 
 B_FRAMES = "bframes=3:b-adapt=0:scenecut=0"
@@ -135,6 +135,8 @@ def test_frames_get_rows_and_changing_fps_keeps_those_that_stay(detect, place, t
         detect(source, fresh, fps=fps)
         for name in ("frames", "images", "detections"):
             assert lasting(out, name).equals(lasting(fresh, name))
+    unasked = detect(source)
+    assert (unasked.tally.units, unasked.skipped_images) == (0, 2)
     assert pipeline.forget(out, f"{source}/a.mp4").images == 2
     assert not list(out.glob("frames/*/*"))
 
@@ -255,3 +257,12 @@ def test_frames_pass_screening_after_a_crash(inputs):
 def test_a_senseless_fps_is_refused(detect, fps):
     with pytest.raises(UsageError, match="--fps"):
         detect(fps=fps)
+
+
+def test_a_night_takes_videos_and_manifests(in_process, model, inputs, out, tmp_path):
+    put(inputs, {"a.mp4": video()})
+    listed = put(tmp_path / "listed", {"b.png": scene(1).png(), "m.csv": b"path,lot\nb.png,007\n"})
+    runs = [pipeline.nightly([inputs, listed / "m.csv"], out, model=model, fps=2) for _ in "12"]
+    assert [(run.tally.images, run.problems) for run in runs] == [(9, []), (0, [])]
+    assert len(table(out, "frames")) == 8 and table(out, "inputs").lot.tolist() == ["007"]
+    assert "data:image/" in (out / "report.html").read_text()

@@ -17,7 +17,7 @@ def detect(
     find: o.Find = [],
     classes: o.Classes = [],
     tile: o.Tile = None,
-    fps: o.Fps = 1.0,
+    fps: o.KeptFps = None,
     image_column: o.ImageColumn = None,
     labels: o.Labels = None,
     class_names: o.ClassNames = [],
@@ -65,7 +65,7 @@ def nightly(
     find: o.Find = [],
     classes: o.Classes = [],
     tile: o.Tile = None,
-    fps: o.Fps = 1.0,
+    fps: o.KeptFps = None,
     image_column: o.ImageColumn = None,
     reference: Annotated[
         str | None, option("Labelled images to score the model on.", "PATH")

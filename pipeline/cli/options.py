@@ -67,6 +67,10 @@ Find = Annotated[
 Classes = Annotated[list[str], names_option("Keep only these classes: dog,cat.", "NAMES")]
 Tile = Annotated[int | None, option("Also look at overlapping tiles of this size.", "PIXELS")]
 Fps = Annotated[float, option("Take this many frames a second from videos.", "RATE")]
+KeptFps = Annotated[
+    float | None,
+    option("Frames a second from videos. Without it: 1, or the rate that OUTPUT has.", "RATE"),
+]
 ImageColumn = Annotated[str | None, option("The column of a manifest that names images.", "NAME")]
 ClassNames = Annotated[
     list[str], names_option("Score labels called NAME as the model's CLASS.", "NAME=CLASS")

@@ -36,6 +36,19 @@ def require_class(name: str, classes: Sequence[str], owner: str) -> str:
     raise UsageError(f"{owner} has no class {name!r}. {hint}")
 
 
+def require_classes(names: str | Sequence[str], classes: Sequence[str], owner: str) -> list[str]:
+    """The classes that `--classes` names."""
+    listed = names.split(",") if isinstance(names, str) else names
+    if not (found := [require_class(n.strip(), classes, owner) for n in listed if n.strip()]):
+        raise UsageError("--classes is empty. Name some classes, or leave it out to keep them all.")
+    return found
+
+
+def names_known_to(classes: Sequence[str], class_names: Mapping[str, str]) -> dict[str, str]:
+    """The part of the user's `class_names` that suits another model than it was written for."""
+    return {a: b for a, b in class_names.items() if a == b or find_class(b, classes)}
+
+
 @dataclass(frozen=True)
 class ClassNames:
     """Renames labels to a model's classes, so that they can be scored."""
@@ -69,6 +82,11 @@ class ClassNames:
     @property
     def version(self) -> str:
         return fingerprint({**self.respelt, **self.chosen})
+
+    def again(self) -> "ClassNames":
+        """For labels that may have been renamed already. Where a is b and b is c, b stays b."""
+        targets = set(map(class_key, self.chosen.values()))
+        return replace(self, chosen={k: v for k, v in self.chosen.items() if k not in targets})
 
     def name_of(self, label_name: str) -> str:
         key = class_key(label_name)

@@ -35,3 +35,8 @@ class LabelError(LookonceError):
 
 class ImageError(LookonceError):
     """An image's own bytes are at fault. This is the only error that becomes a finished row."""
+
+
+def require_share(option: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise UsageError(f"{option} is {value}. It must be from 0 to 1.")

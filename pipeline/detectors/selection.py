@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipeline.core.classes import require_class
+from pipeline.core.classes import require_classes
 from pipeline.core.digest import fingerprint
-from pipeline.core.errors import ImageError, UsageError
+from pipeline.core.errors import ImageError
 from pipeline.core.pictures import Picture
 from pipeline.core.records import Detections, Prediction
 from pipeline.detectors import Detector, Device, Model, Portable, Precision
@@ -16,12 +16,7 @@ from pipeline.detectors.wrapper import ModelWrapper
 
 def keep_classes(model: Model, names: str | Sequence[str]) -> Model:
     """`model` with only these classes, in its own order and spelling."""
-    listed = names.split(",") if isinstance(names, str) else names
-    wanted = {
-        require_class(name.strip(), model.classes, model.id) for name in listed if name.strip()
-    }
-    if not wanted:
-        raise UsageError("--classes is empty. Name some classes, or leave it out to keep them all.")
+    wanted = require_classes(names, model.classes, model.id)
     kept = tuple(name for name in model.classes if name in wanted)
     whole = unselected(model)
     return whole if kept == whole.classes else SomeClasses(whole, kept)

@@ -67,18 +67,23 @@ def _private_ray(options: dict[str, Any]) -> Iterator[None]:
                 internals.starting_quietly(log_monitor=options["log_to_driver"]),
                 _environment(**_CALLING_NOBODY, **_UNWATCHED, RAY_TMPDIR=folder),
             ):
-                ray.init(
-                    "local",
-                    num_cpus=cores,
-                    object_store_memory=store_bytes,
-                    include_dashboard=False,
-                    **options,
-                )
+                _start(num_cpus=cores, object_store_memory=store_bytes, **options)
             yield
         finally:
             _embedded = False
             with ending_workers(folder):
                 ray.shutdown()
+
+
+def _start(**options: Any) -> None:
+    try:
+        ray.init("local", include_dashboard=False, **options)
+    except Exception as error:  # a node that is slow to start raises this very class
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        raise LookonceError(
+            f"Ray could not start on this machine ({cause}). Check that it has a free core and "
+            "2 GiB of memory, and run again, with --verbose for Ray's own logs."
+        ) from error
 
 
 def _our_share() -> tuple[int, int]:

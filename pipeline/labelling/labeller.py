@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pipeline.annotations.account import LabelAccount
 from pipeline.annotations.named import NamedLabels
-from pipeline.core.classes import ClassNames, find_class
+from pipeline.core.classes import ClassNames, names_known_to
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.names import printable
@@ -127,7 +127,8 @@ class Labeller:
         if task.revision:
             tally = self._revise(task.revision, piece, samples, work)
         else:
-            tables, tally = self._label(samples, work)
+            renamed = [with_class_names(sample, job.class_names) for sample in samples]
+            tables, tally = self._label(renamed, work)
             inputs = [Covered.of(source) for source in task.sources]
             id = fingerprint(inputs, piece.part, job.rows.model, job.rows.min_score)
             unit = self._unit(id, piece.sources, tables)
@@ -174,7 +175,6 @@ class Labeller:
         return tally
 
     def _label(self, samples: Sequence[Sample], work: float) -> tuple[Tables, Tally]:
-        samples = [with_class_names(sample, self._job.class_names) for sample in samples]
         results = self._predict(samples, work)
         return unit_tables(samples, results, self._job.rows, datetime.now(UTC))
 
@@ -208,8 +208,8 @@ class Labeller:
         """An earlier model takes those of the user's `class_names` that name its classes."""
         if model == self._job.rows.model:
             return self._job.class_names
-        classes, given = self._classes_of(model), self._job.policy.class_names.items()
-        return ClassNames.of(classes, {a: b for a, b in given if a == b or find_class(b, classes)})
+        classes = self._classes_of(model)
+        return ClassNames.of(classes, names_known_to(classes, self._job.policy.class_names))
 
     def _unit(self, id: str, sources: Sequence[Source], tables: Mapping[str, pa.Table]) -> Unit:
         rows = self._job.rows

@@ -130,3 +130,11 @@ def describe_plan(run: Run, plan: Plan, output: Output, thresholds: Thresholds |
     if thresholds:
         images = sum(unit.images for unit in output.stale_verdicts(thresholds))
         run.notes.append(f"Would rewrite the verdicts of {counted(images, 'image')}.")
+
+
+def note_resampling(run: Run, plan: Plan) -> None:
+    if plan.resampled_videos:
+        run.notes.append(
+            f"OUTPUT held {counted(plan.resampled_videos, 'video')} at another --fps. "
+            "Frames that this one does not take were removed."
+        )

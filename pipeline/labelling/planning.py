@@ -53,6 +53,7 @@ class Policy:
     min_score: float
     existing: Existing = "refuse"
     retry_errors: bool = False
+    keeps_fps: bool = False  # none was asked for, so a video stays at the rate that OUTPUT has
     class_names: Mapping[str, str] = field(default_factory=dict)
 
     def made(self, unit: Unit) -> bool:
@@ -90,6 +91,8 @@ def plan_work(found: Input, output: Output, policy: Policy) -> Plan:
         source, earlier = holdings.find(source)
         if source.name != source.identity:
             plan.names[source.identity] = source.name
+        if policy.keeps_fps and source.fps and earlier:
+            source = source._replace(fps=_fps_of(earlier[0][1]))
         source = _with_class_names(_with_earlier_splits(source, earlier), policy)
         if any(
             output.missing(unit)
@@ -98,7 +101,7 @@ def plan_work(found: Input, output: Output, policy: Policy) -> Plan:
             for unit, covered in earlier
         ):
             revised[tuple(unit for unit, _ in earlier)].append(source)
-            plan.resampled_videos += _is_resampled(source, earlier[0][1])
+            plan.resampled_videos += bool(source.fps) and source.fps != _fps_of(earlier[0][1])
             plan.revised_images += sum(covered.images for _, covered in earlier)
             continue
         plan.skipped_images += sum(covered.images for _, covered in earlier)
@@ -148,8 +151,8 @@ def _may_show_labels(source: Source) -> bool:
     return bool(source.labels_version) or source.kind is Kind.SHARD
 
 
-def _is_resampled(source: Source, covered: Covered) -> bool:
-    return bool(source.fps) and not covered.version.endswith(f"@{source.fps!r}")
+def _fps_of(video: Covered) -> float:
+    return float(video.version.rpartition("@")[2])
 
 
 def _rows_are_stale(unit: Unit, covered: Covered, source: Source, policy: Policy) -> bool:

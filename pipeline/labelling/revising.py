@@ -22,7 +22,7 @@ _SCORE_COLUMNS = ("has_labels", "label_id", "remarks")
 
 @dataclass
 class Triage:
-    to_label: list[Sample] = field(default_factory=list)
+    to_label: list[Sample] = field(default_factory=list)  # their labels already renamed
     #: By earlier unit: the images whose boxes stay, those to score again, and unscorable sources.
     kept: dict[Unit, list[Sample]] = field(default_factory=lambda: defaultdict(list))
     to_rescore: dict[Unit, list[Sample]] = field(default_factory=lambda: defaultdict(list))
@@ -38,7 +38,7 @@ def triage(
     labels_are_named: bool,
 ) -> Triage:
     """The network runs only on new bytes, for another model, or for boxes that were not kept."""
-    result = Triage()
+    result, names = Triage(), names_for(policy.model)
     for sample in samples:
         before = earlier.get(sample.image)
         if before and before.is_whole and before.row["status"] == "ok" and _has_vanished(sample):
@@ -49,11 +49,11 @@ def triage(
             or before.row["content_hash"] != sample.hash
             or _fault_differs(sample, before)
         ):
-            result.to_label.append(sample)
+            result.to_label.append(with_class_names(sample, names))
             continue
         unit, failed = before.unit, before.row["status"] != "ok"
         if not before.is_whole or not policy.accepts(unit) or (failed and policy.retry_errors):
-            result.to_label.append(_with_earlier_truth(sample, before, result.remarks))
+            result.to_label.append(_with_earlier_truth(sample, before, names, result.remarks))
             continue
 
         scored = with_class_names(sample, names_for(unit.model))
@@ -62,7 +62,7 @@ def triage(
         elif before.has_low_boxes or not sample.truth:
             result.to_rescore[unit].append(scored)
         elif policy.made(unit):
-            result.to_label.append(sample)
+            result.to_label.append(scored)
             continue
         else:
             result.unscored[unit].add(sample.source)
@@ -123,10 +123,13 @@ def _needs_scoring(sample: Sample, before: EarlierImage, labels_are_named: bool)
     return not same_objects or row["label_id"] != sample.label_id
 
 
-def _with_earlier_truth(sample: Sample, before: EarlierImage, remarks: Counter[str]) -> Sample:
+def _with_earlier_truth(
+    sample: Sample, before: EarlierImage, names: ClassNames, remarks: Counter[str]
+) -> Sample:
     """Labels that this run is not shown still hold for the same picture."""
     if sample.truth or not before.row["has_labels"]:
-        return sample
+        return with_class_names(sample, names)
     if not before.truth:
         remarks["an image's earlier labels are not in OUTPUT; give --labels to score it"] += 1
-    return replace(sample, truth=before.truth, label_id=before.row["label_id"])
+    sample = replace(sample, truth=before.truth, label_id=before.row["label_id"])
+    return with_class_names(sample, names.again())

@@ -57,7 +57,8 @@ class Thresholds:
         write_document(uri, FORMAT_VERSION, asdict(self))
 
 
-def load_thresholds(path: PathLike, model: str) -> Thresholds:
+def load_thresholds(path: PathLike, model: str, *alike: str) -> Thresholds:
+    """Those of `model`. They may have been fitted for one that is `alike`."""
     uri = storage.resolve(path)
     if not storage.stat(uri):
         raise UsageError(f"{path} does not exist. Make it with `lookonce calibrate`.")
@@ -72,12 +73,12 @@ def load_thresholds(path: PathLike, model: str) -> Thresholds:
         raise UsageError(
             f"{path} holds no usable thresholds. Make it with `lookonce calibrate`."
         ) from error
-    if thresholds.model != model:
+    if thresholds.model not in (model, *alike):
         raise UsageError(
             f"{path} was fitted for {thresholds.model}, and means nothing for {model}. "
             "Run `lookonce calibrate` on this model's output."
         )
-    return thresholds
+    return replace(thresholds, model=model)
 
 
 def _prevalence(stored: dict | None) -> Prevalence | None:

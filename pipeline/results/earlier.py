@@ -1,6 +1,5 @@
 """What an OUTPUT already holds for the sources that are being revised."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from pipeline.core.records import Detections, TrueObject, Truth
 from pipeline.core.threads import threaded_map
 from pipeline.metrics.matching import SCORE_FLOOR
+from pipeline.results.reading import true_objects
 from pipeline.results.tables import IMAGES
 from pipeline.results.units import Unit, table_file
 from pipeline.storage import parquet
@@ -82,15 +82,7 @@ class EarlierRows:
         ]
 
     def _true_objects(self, unit: Unit) -> dict[str, list[TrueObject]] | None:
-        if not self._has(unit, "truths"):
-            return None
-        objects = defaultdict(list)
-        for row in self._read("truths", unit).to_pylist():
-            box = [row[name] for name in parquet.BOX_COLUMNS]
-            objects[row["image"]].append(
-                TrueObject(row["label"], box, row["difficult"], row["crowd"])
-            )
-        return objects
+        return true_objects(self._read("truths", unit)) if self._has(unit, "truths") else None
 
     def _has(self, unit: Unit, table: str) -> bool:
         return table in unit.tables and table not in self._missing.get(unit.id, ())

@@ -1,12 +1,15 @@
 """Reading an OUTPUT back, one image with its boxes at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.core.boxes import Array
+from pipeline.core.records import TrueObject
 from pipeline.core.threads import threaded_map
 from pipeline.results.units import Unit, table_file
 from pipeline.storage import parquet
@@ -47,6 +50,15 @@ def labelled_images(
 
     for images in threaded_map(read, units, threads=2):
         yield from images
+
+
+def true_objects(truths: pa.Table) -> dict[str, list[TrueObject]]:
+    """Rows of `truths` by image. An image that has no row has no objects."""
+    objects = defaultdict(list)
+    for row in truths.to_pylist():
+        box = [row[name] for name in parquet.BOX_COLUMNS]
+        objects[row["image"]].append(TrueObject(row["label"], box, row["difficult"], row["crowd"]))
+    return objects
 
 
 def doubt(image: LabelledImage) -> float:

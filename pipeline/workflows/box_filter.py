@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.core.classes import find_class, require_class
-from pipeline.core.errors import UsageError
+from pipeline.core.classes import find_class, require_classes
+from pipeline.core.errors import require_share
 from pipeline.results import Output
 from pipeline.results.reading import LabelledImage
 
@@ -22,16 +22,12 @@ class BoxFilter:
     def of(
         cls, held: Output, classes: str | Sequence[str] | None, min_score: float | None
     ) -> "BoxFilter":
-        if min_score is not None and not 0 <= min_score <= 1:
-            raise UsageError(f"--min-score is {min_score}. It must be from 0 to 1.")
+        require_share("--min-score", min_score or 0)
         units = held.units
         by_model = [held.model(model).classes for model in sorted({u.model for u in units})]
         kept = dict.fromkeys(name for own in by_model for name in own)
         if classes is not None:
-            listed = classes.split(",") if isinstance(classes, str) else classes
-            names = [require_class(n.strip(), list(kept), held.uri) for n in listed if n.strip()]
-            if not names:
-                raise UsageError("--classes is empty. Name some classes, or leave it out.")
+            names = require_classes(classes, list(kept), held.uri)
             wanted = {find_class(name, own) for name in names for own in by_model}
             kept = dict.fromkeys(name for name in kept if name in wanted)
         stored, remarks = max(unit.min_score for unit in units), []

@@ -5,13 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 from pipeline import storage
 from pipeline.core.classes import ClassNames
-from pipeline.core.errors import LookonceError, UsageError
-from pipeline.core.names import counted
+from pipeline.core.errors import LookonceError, UsageError, require_share
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names, open_model
@@ -48,7 +47,7 @@ class DetectSettings:
     find: Names | None = None
     classes: Names | None = None
     tile: int | None = None
-    fps: float = DEFAULT_FPS
+    fps: float | None = None
     image_column: str | None = None
     labels: PathLike | None = None
     class_names: Mapping[str, str] | None = None
@@ -69,10 +68,10 @@ class DetectSettings:
     def __post_init__(self) -> None:
         if self.relabel and self.keep_existing:
             raise UsageError("--relabel and --keep-existing contradict each other. Pick one.")
-        for name in ("min_score", "max_error_share"):
-            if not 0 <= (value := getattr(self, name)) <= 1:
-                raise UsageError(f"--{name.replace('_', '-')} is {value}. It must be from 0 to 1.")
-        check_fps(self.fps)
+        require_share("--min-score", self.min_score)
+        require_share("--max-error-share", self.max_error_share)
+        if self.fps is not None:
+            check_fps(self.fps)
         check_choices(self.device, self.precision)
         if self.workers is not None and self.workers < 1:
             raise UsageError(f"--workers is {self.workers}. It must be at least 1.")
@@ -89,7 +88,7 @@ def detect(
     find: Names | None = None,
     classes: Names | None = None,
     tile: int | None = None,
-    fps: float = DEFAULT_FPS,
+    fps: float | None = None,
     image_column: str | None = None,
     labels: PathLike | None = None,
     class_names: Mapping[str, str] | None = None,
@@ -151,7 +150,7 @@ def find_all(
         split=settings.split,
         exclude=[settings.exclude] if isinstance(settings.exclude, str) else settings.exclude,
         skip=output,
-        fps=settings.fps,
+        fps=settings.fps or DEFAULT_FPS,
         image_column=settings.image_column,
         on_error=on_error,
     )
@@ -170,6 +169,7 @@ def label(
         min_score=settings.min_score,
         existing="relabel" if settings.relabel else "keep" if settings.keep_existing else "refuse",
         retry_errors=settings.retry_errors,
+        keeps_fps=settings.fps is None,
         class_names=dict(class_names.chosen),
     )
     if settings.dry_run:
@@ -215,11 +215,7 @@ def label(
             run.ap, contests = output.update_ap()
             notes.note_problems(run, plan, unfinished, contests, settings.max_error_share)
             notes.note_leftovers(run, plan, output, policy, unselected(model).classes)
-            if plan.resampled_videos:
-                run.notes.append(
-                    f"OUTPUT held {counted(plan.resampled_videos, 'video')} at another --fps. "
-                    f"Frames that --fps {settings.fps:g} does not take were removed."
-                )
+            notes.note_resampling(run, plan)
             notes.suggest_tiles(run, model)
             run.notes += found.describe_labels()
             is_empty = not run.tally.images + run.skipped_images and not run.problems
@@ -229,11 +225,8 @@ def label(
 
 def _thresholds_for(model: Model, settings: DetectSettings) -> Thresholds | None:
     """Verdicts go by class name, so thresholds hold whichever classes are kept."""
-    if not (file := settings.thresholds or model.thresholds_uri):
-        return None
-    with suppress(UsageError):
-        return replace(load_thresholds(file, unselected(model).id), model=model.id)
-    return load_thresholds(file, model.id)
+    file = settings.thresholds or model.thresholds_uri
+    return load_thresholds(file, model.id, unselected(model).id) if file else None
 
 
 def _do_tasks(

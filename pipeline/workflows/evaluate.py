@@ -25,13 +25,13 @@ from pipeline.metrics.matching import MATCH_IOU, Predicted
 from pipeline.metrics.ranking import MatchRows, rank
 from pipeline.metrics.tables import MATCHES
 from pipeline.results import Output
-from pipeline.results.predictions import is_output, saved_predictions
+from pipeline.results.predictions import saved_predictions
 from pipeline.results.runs import Run, refuse_foreign_files
 from pipeline.results.scoring import ap_uri
 from pipeline.storage import parquet
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import exclusive
-from pipeline.workflows.places import lasting_folder
+from pipeline.workflows.places import lasting_folder, whole_output
 from pipeline.yolov1.files import safe_name
 
 _IMAGES_AT_ONCE = 2048
@@ -59,7 +59,10 @@ def evaluate(
     settings = {"predictions": source, "labels": storage.resolve(labels), "iou": iou}
     run = Run(command="evaluate", output=folder, settings=settings)
     named = read_named_labels(labels, skip=folder)
-    saved = saved_predictions(source) if is_output(source) else read_predictions(predictions, named)
+    if Output.is_at(source):
+        saved = saved_predictions(whole_output(source))
+    else:
+        saved = read_predictions(predictions, named)
     name = safe_name(without_suffix(storage.name_of(source)))
     _, _, score, boxes = saved.columns()
     run.model = saved.model or f"{name}-{content_hash(score.tobytes() + boxes.tobytes())[:12]}"

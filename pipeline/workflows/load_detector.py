@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from pipeline import storage
 from pipeline.core.boxes import Array
-from pipeline.core.errors import ImageError, UsageError
+from pipeline.core.errors import ImageError, UsageError, require_share
 from pipeline.core.pictures import DecodedPicture, EncodedPicture, Picture
 from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names, open_model
@@ -37,8 +37,7 @@ def load_detector(
 ) -> "LoadedDetector":
     """Load any model that `detect` takes, with no Ray. The options mean what they do there."""
     check_choices(device, precision)
-    if not 0 <= min_score <= 1:
-        raise UsageError(f"min_score is {min_score}. It must be from 0 to 1.")
+    require_share("min_score", min_score)
     described = open_model(model, find=find, classes=classes, tile=tile)
     if device == "auto":
         device = "cuda" if precision != "int8" and _has_gpu() else "cpu"

@@ -13,7 +13,7 @@ from pipeline.core.errors import LookonceError, NothingFoundError, UsageError
 from pipeline.core.progress import SILENT, Progress
 from pipeline.detectors import Device, Model, Precision
 from pipeline.detectors.catalogue import ModelLike, Names
-from pipeline.inputs.sources import DEFAULT_FPS, Input
+from pipeline.inputs.sources import Input
 from pipeline.labelling.notes import describe_failure
 from pipeline.metrics.drift import Moments, shifts
 from pipeline.report.page import write_report
@@ -40,7 +40,7 @@ def nightly(
     find: Names | None = None,
     classes: Names | None = None,
     tile: int | None = None,
-    fps: float = DEFAULT_FPS,
+    fps: float | None = None,
     image_column: str | None = None,
     reference: PathLike | None = None,
     reference_labels: PathLike | None = None,

@@ -7,12 +7,9 @@ from pipeline.core.errors import UsageError
 from pipeline.results import Output
 from pipeline.storage.files import PathLike
 
-_JOB_UPLOAD = "/runtime_resources/working_dir_files/"
-
 
 def lasting_place(path: PathLike) -> str:
-    uri = storage.resolve(path)
-    if _JOB_UPLOAD in uri and not storage.is_remote(uri):
+    if _is_uploaded(uri := storage.resolve(path)):
         raise UsageError(
             f"{path} is inside the temporary folder that Ray uploaded this job to, and would "
             "vanish with it. Give an absolute path or an s3:// address."
@@ -22,8 +19,7 @@ def lasting_place(path: PathLike) -> str:
 
 def require_lasting_input(path: PathLike) -> None:
     """Rows are named by path, and an uploaded job's folder has another on every submission."""
-    uri = storage.resolve(path)
-    if _JOB_UPLOAD in uri and not storage.is_remote(uri):
+    if _is_uploaded(storage.resolve(path)):
         raise UsageError(
             f"The INPUT {path} is inside the temporary folder that Ray uploaded this job to, so "
             "the next job would label it again under another name. Give INPUT as an absolute "
@@ -51,3 +47,7 @@ def whole_output(path: PathLike) -> Output:
     if damage := held.describe_damage():
         raise UsageError(f"Part of {path} is missing. {damage}")
     return held
+
+
+def _is_uploaded(uri: str) -> bool:
+    return "/runtime_resources/working_dir_files/" in uri and not storage.is_remote(uri)

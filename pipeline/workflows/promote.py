@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from pipeline import storage
-from pipeline.core.classes import find_class
+from pipeline.core.classes import names_known_to
 from pipeline.core.digest import fingerprint
 from pipeline.core.errors import UsageError
 from pipeline.core.names import counted, first_few
@@ -55,8 +55,7 @@ def promote(
         progress.say(f"Scoring {contestant.id}.")
         names = class_names or {}
         if contestant is not model:  # the current model may lack a class that the candidate adds
-            known = unselected(contestant).classes
-            names = {a: b for a, b in names.items() if a == b or find_class(b, known)}
+            names = names_known_to(unselected(contestant).classes, names)
         settings = DetectSettings(
             model=contestant,
             labels=labels,

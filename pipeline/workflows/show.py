@@ -22,10 +22,9 @@ from pipeline.report.colours import Palette
 from pipeline.report.galleries import large_photo
 from pipeline.report.templates import template
 from pipeline.results import Output
-from pipeline.results.reading import LabelledImage
+from pipeline.results.reading import LabelledImage, true_objects
 from pipeline.storage.files import PathLike
 from pipeline.storage.listing import matcher
-from pipeline.storage.parquet import BOX_COLUMNS
 from pipeline.workflows.box_filter import BoxFilter
 from pipeline.workflows.export import with_originals
 from pipeline.workflows.places import lasting_place
@@ -145,11 +144,12 @@ def _truths(
         if "truths" not in unit.tables:
             remarks["true boxes that an earlier release scored were not kept"] += len(labelled)
             continue
-        truths |= {image: [] for image in labelled}
-        for row in held.table("truths", unit).filter(is_shown).to_pylist():
-            if not wanted.names_classes or find_class(row["label"], list(wanted.classes)):
-                box = [row[name] for name in BOX_COLUMNS]
-                found = TrueObject(row["label"], box, row["difficult"], row["crowd"])
-                truths[row["image"]].append(found)
+        objects = true_objects(held.table("truths", unit).filter(is_shown))
+        for image in labelled:
+            truths[image] = [
+                found
+                for found in objects[image]
+                if not wanted.names_classes or find_class(found.class_name, list(wanted.classes))
+            ]
     remarks += Counter()  # drops counts of zero
     return truths
