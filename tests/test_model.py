@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
+from pipeline.core.pictures import Geometry
 from pipeline.detectors.catalogue import open_model
+from pipeline.detectors.processing import Stretched
 from pipeline.detectors.yolov1 import YoloV1Model
 from pipeline.yolov1 import trunk
+from pipeline.yolov1.assignment import Objects
 from pipeline.yolov1.files import BUNDLED, FORMAT_VERSION, open_model_file
 from pipeline.yolov1.grid import cell_corners, decode, encode
 from pipeline.yolov1.losses import paper_loss, tuned_loss
@@ -59,7 +62,7 @@ def test_a_grid_that_holds_its_targets_decodes_to_them_at_no_loss(
 ):
     random, spec = np.random.default_rng(seed), spec_of(side, boxes, classes)
     truth, labels = some_boxes(random, 3), random.integers(classes, size=3)
-    targets = encode([(truth, labels)], side, radius)
+    targets = encode([Objects.certain(truth, labels)], side, radius)
     occupied, wanted = (
         targets.classes[0] >= 0,
         torch.tensor(box.to_cxcywh(targets.boxes[0].numpy())),
@@ -80,7 +83,7 @@ def test_a_grid_that_holds_its_targets_decodes_to_them_at_no_loss(
 
 def test_a_centre_on_the_far_edge_stays_in_the_grid_and_the_smaller_object_wins_a_cell():
     boxes = box.as_boxes([[0.9, 0.9, 1.1, 1.1], [0, 0, 0.4, 0.4], [0.1, 0.1, 0.3, 0.3]])
-    assert encode([(boxes, np.arange(3))], 2).classes.tolist() == [[2, -1, -1, 0]]
+    assert encode([Objects.certain(boxes, np.arange(3))], 2).classes.tolist() == [[2, -1, -1, 0]]
 
 
 @given(seeds, st.sampled_from([np, torch]))
@@ -105,10 +108,32 @@ def test_nms_equals_torchvisions(seed, xp):
     assert set(ours) == expected
 
 
+@given(seeds)
+def test_voting_averages_a_box_with_its_strong_neighbours_on_either_runner(seed):
+    random = np.random.default_rng(seed)
+    boxes, scores = some_boxes(random, 2, 30).clip(0, 1), random.random((2, 30, 3)) ** 6
+    geometry, voting = Geometry(1, 1), Stretched(64, voting_iou=0.3)
+    batch = voting.finish_batch([torch.tensor(boxes), torch.tensor(scores)], [geometry] * 2, 0.001)
+    for own_boxes, own_scores, batched in zip(boxes, scores, batch, strict=True):
+        plain, found = (
+            p.finish([own_boxes, own_scores], geometry, 0.001) for p in (Stretched(64), voting)
+        )
+        np.testing.assert_allclose(batched.boxes, found.boxes, atol=1e-6)
+        for before, after, score, label in zip(
+            plain.boxes, found.boxes, plain.scores, plain.classes, strict=True
+        ):
+            theirs = own_scores[:, label]
+            votes = (box.iou(own_boxes, before) > 0.3) & ((theirs >= 0.02) | (theirs == score))
+            mean = np.average(own_boxes, 0, votes * theirs**2)
+            np.testing.assert_allclose(after, mean, atol=1e-5)
+
+
 def test_the_papers_loss_term_by_term():
     # The second box is the truth at half its width, for an IoU of 0.5. The first is far off.
     grid = torch.tensor([0.1, 0.1, 0.1, 0.1, 0.2, 0.55, 0.5, 0.18**0.5, 0.6, 0.9, 0.3, 0.8])
-    targets = encode([(from_cxcywh(box.as_boxes([0.5, 0.5, 0.36, 0.36])), np.array([1]))], 1)
+    targets = encode(
+        [Objects.certain(from_cxcywh(box.as_boxes([0.5, 0.5, 0.36, 0.36])), np.array([1]))], 1
+    )
     terms = paper_loss(grid.view(1, 1, 1, -1), targets, spec_of(1, 2, 2))
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
         {
@@ -131,7 +156,7 @@ def test_losses_are_finite_for_any_prediction(seed, scale, objects, is_paper):
     grid = torch.tensor(
         scale * random.normal(size=(1, 3, 3, 12)), dtype=torch.float32, requires_grad=True
     )
-    targets = encode([(some_boxes(random, objects), np.zeros(objects, int))], 3)
+    targets = encode([Objects.certain(some_boxes(random, objects), np.zeros(objects, int))], 3)
     loss = sum((paper_loss if is_paper else tuned_loss)(grid, targets, spec).values())
     loss.backward()
     assert loss.isfinite() and grid.grad.isfinite().all()

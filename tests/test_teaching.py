@@ -13,8 +13,7 @@ from pipeline.core.records import Sample, TrueObject, Truth
 from pipeline.inputs.sources import Source
 from pipeline.results.reading import LabelledImage
 from pipeline.storage import Entry
-from pipeline.training.examples import DoubtfulObject
-from pipeline.training.lessons import Cut, Lessons, choose_cuts
+from pipeline.training.lessons import Lessons, choose_cuts
 from pipeline.training.sampling import sources_to_sample
 from tests.support import hub
 from tests.support.results import table
@@ -103,11 +102,11 @@ def test_each_class_is_cut_between_its_own_noise_and_its_own_objects():
     cuts = choose_cuts(images)
     assert cuts.keys() == {"shy", "bold"}
     faultless = [seen(("cat", score, [0, 0, 9, 9])) for score in np.linspace(0.55, 1, 99)]
-    assert choose_cuts(faultless)["cat"].sure < 0.55
-    assert 0.05 < cuts["shy"].sure < 0.25 and 0.3 < cuts["bold"].sure < 0.7
+    assert choose_cuts(faultless)["cat"] < 0.55
+    assert 0.05 < cuts["shy"] < 0.25 and 0.3 < cuts["bold"] < 0.7
 
 
-CUTS = dict.fromkeys(["cat", "sofa"], Cut(0.4, 0.2))
+CUTS = dict.fromkeys(["cat", "sofa"], 0.4)
 FOUND = seen(
     ("cat", 0.9, [0, 0, 40, 40]),
     ("sofa", 0.5, [0, 0, 40, 41]),
@@ -120,7 +119,7 @@ FOUND = seen(
 def lesson(truth, label_names=()):
     lessons = Lessons.of([FOUND], CUTS, ["cat", "sofa"], label_names)
     taught = lessons.given_to(Sample("a", "", "", scene(0).png(), truth)).truth
-    return [(o.class_name, o.box[0], isinstance(o, DoubtfulObject)) for o in taught.objects]
+    return [(o.class_name, o.box[0], o.certainty < 0.5) for o in taught.objects]
 
 
 def test_a_teachers_boxes_become_objects_doubts_or_background():

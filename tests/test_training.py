@@ -14,14 +14,23 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.records import Sample, TrueObject, Truth
-from pipeline.training.augment import mosaic, paper_view, tuned_view, view_objects, view_pixels
+from pipeline.training.augment import (
+    mosaic,
+    paper_view,
+    quarters,
+    tuned_view,
+    view_objects,
+    view_pixels,
+)
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
 from pipeline.training.dataset import hold_out, refuse_overlap
-from pipeline.training.examples import DoubtfulObject, labelled
+from pipeline.training.examples import balanced_order, labelled
+from pipeline.training.features import FeatureCache
 from pipeline.training.initial import extended_network
 from pipeline.training.loop import Batch
+from pipeline.training.recipes import RECIPES
 from pipeline.training.standing import Standing
-from pipeline.yolov1.assignment import EMPTY, IGNORED
+from pipeline.yolov1.assignment import EMPTY, IGNORED, Objects
 from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import Targets, encode
 from pipeline.yolov1.losses import tuned_loss
@@ -41,7 +50,8 @@ def test_a_views_boxes_follow_its_pixels(seed, draw_view):
     picture = Image.new("RGB", (200, 100))
     picture.paste((255, 255, 255), (50, 40, 120, 70))
     view = draw_view(np.random.default_rng(seed))
-    boxes, _ = view_objects(view, box.as_boxes([0.25, 0.4, 0.6, 0.7]), np.zeros(1))
+    white = Objects.certain(box.as_boxes([0.25, 0.4, 0.6, 0.7]), np.zeros(1))
+    boxes = view_objects(view, white).boxes
     bright = Image.fromarray(
         view_pixels(view._replace(colour=None), picture, 128)[..., 0] > 150
     ).getbbox()
@@ -54,34 +64,80 @@ def test_a_mosaics_boxes_follow_its_pixels(seed):
     pixels, objects = np.zeros((5, 64, 64, 3), np.uint8), []
     for n, (x, y) in enumerate(random.integers(0, 40, (5, 2))):
         pixels[n, y : y + 24, x : x + 20] = n + 1
-        objects.append((box.as_boxes([x, y, x + 20, y + 24]) / 64, np.array([n])))
+        objects.append(Objects.certain(box.as_boxes([x, y, x + 20, y + 24]) / 64, np.array([n])))
     mixed, shown = mosaic(pixels, objects, random)
     assert np.bincount(mixed.ravel()).tolist() == np.bincount(pixels.ravel()).tolist()
-    assert any(len(classes) for _, classes in shown)
-    for picture, (boxes, classes) in zip(mixed, shown, strict=True):
+    assert any(len(own.classes) for own in shown)
+    for picture, (boxes, classes, _) in zip(mixed, shown, strict=True):
         for corners, n in zip(boxes, classes, strict=True):
             assert Image.fromarray(picture[..., 0] == n + 1).getbbox() == tuple(64 * corners)
 
 
-def test_crowds_and_doubtful_boxes_are_neither_object_nor_background():
+def test_crowds_are_neither_object_nor_background():
     objects = (
         TrueObject("red", [150, 9, 151, 10]),  # a stray click
         TrueObject("red", [0, 0, 160, 24], crowd=True),
         TrueObject("blue", [0, 0, 40, 24]),
-        DoubtfulObject("red", [0, 48, 120, 96], difficult=True),
     )
     spec = learner_for().network.spec
     image = labelled(replace(samples(1)[0], truth=Truth(objects)), spec)
-    targets = encode([(image.boxes, image.classes)], 4)
+    targets = encode([image.objects], 4)
     assert targets.classes.view(4, 4).tolist() == [
         [2, IGNORED, IGNORED, IGNORED],
-        [EMPTY] * 4,
-        [EMPTY] * 4,
-        [EMPTY, IGNORED, EMPTY, EMPTY],
+        *[[EMPTY] * 4] * 3,
     ]
     grid = torch.zeros(1, 4, 4, spec.depth, requires_grad=True)
     sum(tuned_loss(grid, targets, spec).values()).backward()
     assert torch.equal(grid.grad.flatten(1, 2).any(2), targets.classes != IGNORED)
+
+
+@pytest.mark.parametrize("certainty", [0.2, 0.9])
+def test_a_teachers_box_is_learnt_as_far_as_it_is_certain(certainty):
+    spec = replace(learner_for().network.spec, grid=1)
+    taught = Objects(
+        box.as_boxes([0.375, 0.375, 0.625, 0.625]), np.array([1]), np.array([certainty])
+    )
+    grid = torch.zeros(1, 1, 1, spec.depth)  # which predicts that very box
+    grid[..., 4] = torch.logit(torch.tensor(certainty))
+    sum(tuned_loss(grid.requires_grad_(), encode([taught], 1), spec).values()).backward()
+    assert grid.grad[..., 4].abs() < 1e-6
+
+
+def test_a_doubtful_box_takes_no_cell_from_a_likely_one():
+    boxes = box.as_boxes([[0.1, 0.1, 0.9, 0.9], [0.4, 0.4, 0.6, 0.6]])
+    for certainty, winner in ((0.3, 0), (0.7, 1)):
+        objects = Objects(boxes, np.arange(2), np.array([0.9, certainty]))
+        assert encode([objects], 1).classes.item() == winner
+
+
+def test_rare_classes_come_more_often_in_a_balanced_epoch():
+    classes = [np.array([0])] * 160 + [np.array([0, 1])] * 40 + [np.array([], int)] * 10
+    orders = [balanced_order(classes, np.random.default_rng(seed)) for seed in range(50)]
+    assert {len(order) for order in orders} == {210}
+    counts = np.bincount(np.concatenate(orders))
+    assert counts[160:200].mean() / counts[:160].mean() == pytest.approx(5**0.5, rel=0.05)
+    assert counts.min() > 30
+
+
+def test_a_mosaic_of_cached_features_keeps_each_cell_with_its_target(tmp_path):
+    spec = learner_for().network.spec
+    cache = FeatureCache(tmp_path.name, spec, RECIPES["tuned"])
+    cache.make_room(0, 1 << 40)
+
+    def trunk(pixels):
+        return [pixels[:, 16::32, 16::32].transpose(0, 3, 1, 2).astype(np.float32)]
+
+    images = cache.fill(samples(5), 1, trunk, 1, lambda: None)
+    pieces = quarters(spec.grid, np.random.default_rng(0)).tolist()
+
+    def cells(batch):
+        columns = batch.inputs.flatten(2).transpose(1, 2), *map(torch.atleast_3d, batch.targets)
+        return torch.cat(columns, 2)
+
+    plain, mixed = (cells(cache.batch(images, [0] * 5, torch.float32, p)) for p in ((), pieces))
+    assert not torch.equal(plain, mixed)
+    for cell in range(spec.grid**2):
+        assert sorted(plain[:, cell].tolist()) == sorted(mixed[:, cell].tolist())
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])

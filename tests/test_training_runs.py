@@ -17,7 +17,7 @@ from pipeline.training.retention import retention_loss
 from pipeline.training.settings import TrainSettings
 from pipeline.training.standing import START, Standing
 from pipeline.training.stream import epoch_draws
-from pipeline.yolov1.assignment import EMPTY, IGNORED
+from pipeline.yolov1.assignment import EMPTY, IGNORED, Objects
 from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import encode
 from tests.support.models import colour_network
@@ -42,7 +42,7 @@ def images_of(size, objects=2, side=1000):
     [
         (images_of(0.3), {}, False, (448, 32, "plain")),
         (images_of(0.3, objects=9), {}, False, (448, 16, "pyramid")),
-        (images_of(0.05), {}, False, (640, 16, "pyramid")),
+        (images_of(0.05), {}, False, (768, 16, "pyramid")),
         (images_of(0.05, side=500), {}, False, (512, 16, "pyramid")),
         (images_of(0.3), {}, True, (256, 16, "pyramid")),
         (images_of(0.11), {}, True, (448, 32, "plain")),
@@ -158,7 +158,7 @@ def test_unshown_classes_are_held_where_the_starting_model_saw_them():
     start = torch.zeros(1, 2, 2, spec.depth)
     start[0, :, :, 4] = torch.tensor([[3, 3], [3, -9]])
     start[0, :, :, 5:] = 20 * torch.eye(3)[torch.tensor([[0, 0], [1, 0]])]
-    targets = encode([(np.array([[0, 0, 0.5, 0.5]]), np.array([1]))], 2)
+    targets = encode([Objects.certain(np.array([[0, 0, 0.5, 0.5]]), np.array([1]))], 2)
 
     def pull(grid):
         loss, rest = retention_loss(grid.requires_grad_(), start, targets, spec, unshown=(0,))

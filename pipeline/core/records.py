@@ -34,6 +34,7 @@ class TrueObject(NamedTuple):
     box: Sequence[float]
     difficult: bool = False
     crowd: bool = False
+    certainty: float = 1  # below 1 only for a teacher's box
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,8 @@ class Truth:
 
     @property
     def version(self) -> str:
-        return fingerprint(self.objects, self.size, self.normalised, self.model_labelled)
+        drawn = [(o.class_name, o.box, o.difficult, o.crowd) for o in self.objects]
+        return fingerprint(drawn, self.size, self.normalised, self.model_labelled)
 
     def with_boxes(self, boxes: Array) -> "Truth":
         """The same objects at these pixel positions."""

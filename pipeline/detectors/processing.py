@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.core.boxes import Array
 from pipeline.core.pictures import Geometry, Picture, ResizeRule, network_input
 from pipeline.core.records import Detections
-from pipeline.yolov1.nms import suppress, to_detections
+from pipeline.yolov1.nms import suppress, to_detections, voted
 from pipeline.yolov1.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -61,6 +61,7 @@ class Stretched(Processing):
     side: int
     resize: ResizeRule = "bilinear"
     nms_iou: float = 0.5
+    voting_iou: float | None = None
 
     @property
     def input_shape(self) -> tuple[int, int]:
@@ -88,7 +89,10 @@ class Stretched(Processing):
     def finish(self, outputs: Sequence[Array], geometry: Geometry, floor: float) -> Detections:
         boxes, scores = outputs
         _, kept, classes = suppress(boxes[None], scores[None], floor, self.nms_iou)
-        return to_detections(boxes[kept], scores[kept, classes], classes, geometry)
+        placed = (
+            voted(boxes, scores, kept, classes, self.voting_iou) if self.voting_iou else boxes[kept]
+        )
+        return to_detections(placed, scores[kept, classes], classes, geometry)
 
     def finish_batch(
         self, outputs: Sequence["Tensor"], geometries: Sequence[Geometry], floor: float
@@ -97,7 +101,12 @@ class Stretched(Processing):
 
         boxes, scores = outputs
         row, kept, label = suppress(boxes, scores, floor, self.nms_iou, torch)
-        columns = row, boxes[row, kept], scores[row, kept, label], label
+        placed = boxes[row, kept]
+        if self.voting_iou:
+            counts = torch.bincount(row, minlength=len(boxes)).tolist()
+            images = zip(boxes, scores, kept.split(counts), label.split(counts), strict=True)
+            placed = torch.cat([voted(*image, self.voting_iou) for image in images])
+        columns = row, placed, scores[row, kept, label], label
         rows, all_boxes, all_scores, classes = (column.cpu().numpy() for column in columns)
         edges = np.searchsorted(rows, np.arange(len(geometries) + 1)).tolist()
         return [
@@ -108,4 +117,4 @@ class Stretched(Processing):
 
 def processing_of(spec: ModelSpec) -> Stretched:
     """A YOLOv1's."""
-    return Stretched(spec.input_size, spec.resize, spec.nms_iou)
+    return Stretched(spec.input_size, spec.resize, spec.nms_iou, spec.voting_iou)

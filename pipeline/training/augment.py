@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from pipeline.core import boxes as box
 from pipeline.core.boxes import Array
-from pipeline.yolov1.assignment import CROWD
+from pipeline.yolov1.assignment import CROWD, Objects
 
 _GREY = 114
 _LEAST_VISIBLE = 0.3  # of an object's area, for it to stay a target
@@ -41,12 +41,12 @@ def _colour(random: np.random.Generator, hue: float, factor: float) -> tuple[flo
     return random.uniform(-hue, hue), saturation, value
 
 
-def view_objects(view: View, boxes_norm: Array, classes: Array) -> tuple[Array, Array]:
+def view_objects(view: View, objects: Objects) -> Objects:
     """The objects that the view shows, in its own 0-1 coordinates."""
     left, top, right, bottom = view.window
-    moved = (boxes_norm - (left, top, left, top)) / box.extent(right - left, bottom - top)
-    shown, classes = _cropped(np.array([0, 0, 1, 1]), moved, classes)
-    return box.mirror(shown, 0) if view.flip else shown, classes
+    moved = (objects.boxes - (left, top, left, top)) / box.extent(right - left, bottom - top)
+    shown = _cropped(np.array([0, 0, 1, 1]), objects._replace(boxes=moved))
+    return shown._replace(boxes=box.mirror(shown.boxes, 0)) if view.flip else shown
 
 
 def view_pixels(view: View, image: Image.Image, side: int) -> Array:
@@ -75,31 +75,35 @@ def view_pixels(view: View, image: Image.Image, side: int) -> Array:
 
 
 def mosaic(
-    pixels: Array, objects: Sequence[tuple[Array, Array]], random: np.random.Generator
-) -> tuple[Array, list[tuple[Array, Array]]]:
+    pixels: Array, objects: Sequence[Objects], random: np.random.Generator
+) -> tuple[Array, list[Objects]]:
     """Cut views [N, side, side, 3] in four at a random point, and deal the pieces out anew."""
     count, side = pixels.shape[:2]
-    x, y = random.integers(side // 4, side - side // 4, 2).tolist()
-    pieces = np.array([(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)])
-    mixed = np.empty_like(pixels)
+    pieces, mixed = quarters(side, random), np.empty_like(pixels)
     for shift, (left, top, right, bottom) in enumerate(pieces):
         mixed[:, top:bottom, left:right] = np.roll(pixels[:, top:bottom, left:right], -shift, 0)
 
-    def shown_in(image: int) -> tuple[Array, Array]:
+    def shown_in(image: int) -> Objects:
         parts = [
-            _cropped(piece / side, *objects[(image + shift) % count])
+            _cropped(piece / side, objects[(image + shift) % count])
             for shift, piece in enumerate(pieces)
         ]
-        boxes, classes = map(np.concatenate, zip(*parts, strict=True))
-        return boxes, classes
+        return Objects(*map(np.concatenate, zip(*parts, strict=True)))
 
     return mixed, [shown_in(image) for image in range(count)]
 
 
-def _cropped(window: Array, boxes: Array, classes: Array) -> tuple[Array, Array]:
+def quarters(side: int, random: np.random.Generator) -> Array:
+    """A square cut in four somewhere near its middle, as integer boxes."""
+    x, y = random.integers(side // 4, side - side // 4, 2).tolist()
+    return np.array([(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)])
+
+
+def _cropped(window: Array, objects: Objects) -> Objects:
     """The objects that show in `window`, cut at its edges."""
+    boxes = objects.boxes
     clipped = boxes.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
     # An object that fills most of the window is still there, however much of it is cut off.
     shown = box.area(clipped) > _LEAST_VISIBLE * box.area(boxes).clip(max=box.area(window))
-    shown |= (classes == CROWD) & (box.area(clipped) > 0)
-    return clipped[shown], classes[shown]
+    shown |= (objects.classes == CROWD) & (box.area(clipped) > 0)
+    return objects._replace(boxes=clipped).only(shown)

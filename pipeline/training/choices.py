@@ -8,13 +8,15 @@ from pipeline.training.dataset import Dataset
 from pipeline.training.settings import DEFAULT_INPUT_SIZE, TrainSettings
 from pipeline.yolov1.files import ModelFile
 
-_LEAST_INPUT, _MOST_INPUT = 256, 640
+_LEAST_INPUT, _MOST_INPUT = 256, 768
 _OBJECT_PIXELS = 48  # what an object's side should come to in the network's input
 _SMALL_PIXELS = 40  # objects under this need the fine grid
 _LEAST_COARSE_INPUT = 384  # below this, the coarse grid has too few cells
 _CROWDED = 5  # objects in the average image
 _GPU_STAGES = 4  # from layer2 on, as DETR itself was trained
 _CACHED_VIEWS, _STUDENT_VIEWS = 12_000, 3600  # over all images
+_PYRAMID_PIXELS = 2_400_000_000  # over all views, whose features then take 16 GB
+_PYRAMID_RATE = 0.006
 
 
 def choose_settings(
@@ -39,7 +41,11 @@ def choose_settings(
     if on_gpu and settings.has_pretrained_trunk and not (parent or settings.head_only):
         settings = _filled(settings, unfreeze=_GPU_STAGES if settings.stride else 2)
 
-    settings = _filled(settings, batch_size=_batch_size(images), views=_views(images, for_speed))
+    views = _views(images, for_speed)
+    if settings.head == "pyramid" and settings.input_size:
+        views = min(views, max(2, _PYRAMID_PIXELS // settings.input_size**2 // len(images)))
+        settings = _filled(settings, learning_rate=None if settings.unfreeze else _PYRAMID_RATE)
+    settings = _filled(settings, batch_size=_batch_size(images), views=views)
     if is_gentle(settings, parent):
         rate = 0.002 * min(max(len(images) / 2000, 0.05), 0.5)
         return _filled(settings, epochs=_epochs(settings, images, 300, 20, 40), learning_rate=rate)
@@ -66,6 +72,12 @@ def is_gentle(settings: TrainSettings, parent: ModelFile | None) -> bool:
     return bool(parent and settings.recipe == "tuned" and parent.spec.activation == "logistic")
 
 
+def is_dense(images: Dataset, side: int) -> bool:
+    """Whether the objects are small at this input size, or crowded."""
+    are_small = images.object_size * min(side, DEFAULT_INPUT_SIZE) < _SMALL_PIXELS
+    return are_small or images.objects >= _CROWDED * len(images)
+
+
 def _filled(settings: TrainSettings, **values: Any) -> TrainSettings:
     return replace(settings, **{k: v for k, v in values.items() if getattr(settings, k) is None})
 
@@ -79,12 +91,7 @@ def _input_size(images: Dataset, for_speed: bool) -> int:
 
 
 def _stride(images: Dataset, side: int) -> Literal[16, 32]:
-    are_small = images.object_size * min(side, DEFAULT_INPUT_SIZE) < _SMALL_PIXELS
-    return 16 if are_small or _is_crowded(images) or side < _LEAST_COARSE_INPUT else 32
-
-
-def _is_crowded(images: Dataset) -> bool:
-    return images.objects >= _CROWDED * len(images)
+    return 16 if is_dense(images, side) or side < _LEAST_COARSE_INPUT else 32
 
 
 def _batch_size(images: Dataset) -> int:

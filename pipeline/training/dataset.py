@@ -23,10 +23,11 @@ from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_samples
 from pipeline.inputs.sources import Source
 from pipeline.storage import name_of
-from pipeline.training.examples import DoubtfulObject, has_area
+from pipeline.training.examples import has_area
 from pipeline.training.lessons import Lessons
 from pipeline.training.sampling import is_loose
 from pipeline.training.tiles import tiles_of
+from pipeline.yolov1.assignment import LIKELY
 
 Group = tuple[Source, ...]
 
@@ -78,6 +79,11 @@ class Dataset:
     @property
     def image_side(self) -> float:
         return median(record.side for record in self.records)
+
+    @property
+    def usual_object_size(self) -> float:
+        """The median object's side, as a share of the image's."""
+        return median(side for r in self.records for own in r.sizes.values() for side in own)
 
     @property
     def object_size(self) -> float:
@@ -186,7 +192,7 @@ def _record(group: int, sample: Sample, original: str, taught: bool) -> Record:
     learnt = [
         (found.class_name, float(side))
         for found, side in compress(zip(truth.objects, sides, strict=True), has_area(truth.boxes))
-        if not found.crowd and not isinstance(found, DoubtfulObject)
+        if not found.crowd and found.certainty >= LIKELY
     ]
     return Record(
         group=group,

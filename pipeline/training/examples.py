@@ -1,6 +1,8 @@
 """From a labelled sample to what the network and the loss take."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +13,10 @@ from pipeline.core.boxes import Array
 from pipeline.core.classes import ClassNames
 from pipeline.core.digest import content_hash
 from pipeline.core.pictures import Geometry, open_image
-from pipeline.core.records import Sample, TrueObject, Truth
+from pipeline.core.records import Sample, Truth
 from pipeline.metrics.matching import Actual
-from pipeline.yolov1.assignment import CROWD, DOUBTFUL
+from pipeline.yolov1.assignment import CROWD, Objects
 from pipeline.yolov1.spec import ModelSpec
-
-
-class DoubtfulObject(TrueObject):
-    """A teacher's box that is learnt neither as an object nor as background."""
-
-    __slots__ = ()
 
 
 class Labelled(NamedTuple):
@@ -29,8 +25,7 @@ class Labelled(NamedTuple):
     hash: str
     geometry: Geometry
     truth: Truth  # in pixels
-    boxes: Array  # in 0-1
-    classes: Array  # class numbers, or `CROWD`, or `DOUBTFUL`
+    objects: Objects
 
 
 def has_area(boxes: Array) -> Array:
@@ -43,11 +38,13 @@ def labelled(sample: Sample, spec: ModelSpec, learn_difficult: bool = True) -> L
     _, geometry = open_image(sample.data)
     truth, _ = ClassNames.of(spec.classes).rename(sample.truth).fitted(geometry)
     actual = Actual.of([truth], spec.classes)
-    doubtful = np.array([isinstance(found, DoubtfulObject) for found in truth.objects], bool)
-    classes = np.select([actual.crowd, doubtful], [CROWD, DOUBTFUL], actual.label)
+    objects = Objects(
+        actual.boxes / box.extent(geometry.width, geometry.height),
+        np.where(actual.crowd, CROWD, actual.label),
+        np.array([found.certainty for found in truth.objects], float),
+    )
     used = (actual.label >= 0) & has_area(actual.boxes) & (learn_difficult | ~actual.difficult)
-    boxes = actual.boxes[used] / box.extent(geometry.width, geometry.height)
-    return Labelled(content_hash(sample.data), geometry, truth, boxes, classes[used])
+    return Labelled(content_hash(sample.data), geometry, truth, objects.only(used))
 
 
 def picture(sample: Sample, spec: ModelSpec) -> Image.Image:
@@ -65,3 +62,17 @@ def shuffled(
         if len(buffer) == held:
             yield buffer.pop(random.integers(held))
     yield from (buffer[index] for index in random.permutation(len(buffer)))
+
+
+def balanced_order(classes: Sequence[Array], random: np.random.Generator) -> Array:
+    """An epoch's worth of images, given each one's class numbers. Rare classes come more often.
+
+    This is repeat factor sampling (Gupta et al., 2019): a class a quarter as common comes twice as
+    often as it would, and the other images make room.
+    """
+    shown = [set(own[own >= 0].tolist()) for own in classes]
+    images = Counter(chain.from_iterable(shown))
+    most = max(images.values(), default=1)
+    factors = np.sqrt([most / min((images[n] for n in own), default=most) for own in shown])
+    spaced = (np.arange(len(shown)) + random.random()) * factors.mean()
+    return random.permutation(np.searchsorted(factors.cumsum()[:-1], spaced))

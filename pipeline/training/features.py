@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +30,8 @@ from pipeline.yolov1.spec import ModelSpec
 
 #: Raise it when a view's pixels change for the same seed, so that stored features are not reused.
 VIEWS_VERSION = 2
+#: Boxes of cells. Each picture of a batch takes the nth from the picture n places after it.
+Pieces = Sequence[Sequence[int]]
 
 
 class FeatureCache:
@@ -68,7 +70,13 @@ class FeatureCache:
     def missing(self, hashes: Iterable[str], views: int) -> int:
         return sum(not self._path(own, n).exists() for own in hashes for n in range(views))
 
-    def load(self, images: Iterable[Labelled], views: Iterable[int], dtype: torch.dtype) -> Tensor:
+    def load(
+        self,
+        images: Iterable[Labelled],
+        views: Iterable[int],
+        dtype: torch.dtype,
+        pieces: Pieces = (),
+    ) -> Tensor:
         """Features [N, channels, S, S], channels last in memory."""
         paths = [self._path(image.hash, n) for image, n in zip(images, views, strict=False)]
         try:
@@ -76,17 +84,30 @@ class FeatureCache:
         except (OSError, SafetensorError) as error:
             raise StorageError(f"{self.folder} is damaged. Delete it and run again.") from error
         features = torch.empty(len(stored), *stored[0]["levels"].shape, dtype=dtype)
-        for row, own in zip(features, stored, strict=True):
-            row.copy_(own["levels"]).mul_(own["steps"].to(dtype))
+        for shift, (left, top, right, bottom) in enumerate(
+            pieces or [(0, 0, *features.shape[1:3])]
+        ):
+            piece = np.s_[top:bottom, left:right]
+            for n, row in enumerate(features):
+                own = stored[(n + shift) % len(stored)]
+                row[piece].copy_(own["levels"][piece]).mul_(own["steps"].to(dtype))
         return features.permute(0, 3, 1, 2)
 
-    def batch(self, images: list[Labelled], views: list[int], dtype: torch.dtype) -> Batch:
+    def batch(
+        self, images: list[Labelled], views: list[int], dtype: torch.dtype, pieces: Pieces = ()
+    ) -> Batch:
+        """A mosaic, if `pieces` are given. A cell's features saw all of an object that a seam cuts,
+        so each cell takes its own target with it.
+        """
         objects = [
-            view_objects(self._view(image, number), image.boxes, image.classes)
+            view_objects(self._view(image, number), image.objects)
             for image, number in zip(images, views, strict=True)
         ]
-        targets = encode(objects, self._spec.grid, self._recipe.radius)
-        return Batch(self.load(images, views, dtype), targets)
+        side = self._spec.grid
+        targets = encode(objects, side, self._recipe.radius)
+        for field in targets:
+            _deal(field.unflatten(1, (side, side)), pieces)
+        return Batch(self.load(images, views, dtype, pieces), targets)
 
     def _view(self, image: Labelled, number: int) -> View:
         if number < 2:
@@ -117,6 +138,11 @@ class FeatureCache:
                     "move LOOKONCE_CACHE."
                 ) from error
         return image
+
+
+def _deal(cells: Tensor, pieces: Pieces) -> None:
+    for shift, (left, top, right, bottom) in enumerate(pieces):
+        cells[:, top:bottom, left:right] = cells[:, top:bottom, left:right].roll(-shift, 0)
 
 
 def _in_eight_bits(features: Array) -> bytes:

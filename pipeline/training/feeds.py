@@ -21,8 +21,9 @@ from pipeline.detectors.graph import TorchRunner, feature_extractor
 from pipeline.detectors.quantise import Ranges
 from pipeline.training import peers
 from pipeline.training.accuracy import int8_runner
+from pipeline.training.augment import quarters
 from pipeline.training.dataset import Dataset
-from pipeline.training.examples import Labelled, labelled
+from pipeline.training.examples import Labelled, balanced_order, labelled
 from pipeline.training.features import FeatureCache
 from pipeline.training.loop import Batch, Learner
 from pipeline.training.plan import TrainPlan
@@ -33,6 +34,7 @@ from pipeline.yolov1.weights import load_network
 
 _VALIDATION_BATCH = 8
 _MOSAIC_SHARE = 0.85  # of the epochs; the last ones see whole pictures, as `detect` will
+_CACHED_MOSAICS = 0.75  # of those epochs' batches
 
 
 class Feed(Protocol):
@@ -147,11 +149,20 @@ class CachedFeed:
     def batches(self, epoch: int) -> Iterable[Batch]:
         schedule = self._plan.schedule
         shape = schedule.steps_per_epoch, schedule.batch_size // peers.count()
-        order = np.random.default_rng([schedule.seed, epoch]).permutation(len(self._train))
+        random = np.random.default_rng([schedule.seed, epoch])
+        if schedule.balanced:
+            order = balanced_order([image.objects.classes for image in self._train], random)
+        else:
+            order = random.permutation(len(self._train))
+        may_mix = schedule.mosaic and epoch < _MOSAIC_SHARE * schedule.epochs
         for rows in np.resize(order, shape):
             # Each image moves on to its next view every epoch.
             images, views = [self._train[row] for row in rows], (rows + epoch) % self._views
-            yield self._cache.batch(images, views.tolist(), self._dtype)
+            pieces = []
+            if may_mix and random.random() < _CACHED_MOSAICS:
+                # The pyramid's coarse cells are two wide, and must stay whole.
+                pieces = (2 * quarters(self._plan.start.spec.grid // 2, random)).tolist()
+            yield self._cache.batch(images, views.tolist(), self._dtype, pieces)
 
     def answers(self, learner: Learner) -> Iterator[Answer]:
         for images in chunks(self._validation, _VALIDATION_BATCH):

@@ -1,5 +1,6 @@
 """The network that training starts from: a new one, or an existing model with more classes."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -19,15 +20,20 @@ DEFAULT_ARCHITECTURE = "detr"
 _HEAD = {"head_width": 256, "head_kernels": [1, 3, 1], "dropout": 0.1}
 _FINE_HEADS: dict[str, dict[str, Any]] = {
     "plain": _HEAD | {"head_width": 128},  # four times the cells, so the same work
-    "pyramid": {"head_width": 128, "head_blocks": 2, "dropout": 0.15},
+    "pyramid": {"head_width": 128, "head_blocks": 3, "dropout": 0.35},
 }
 _ENCODER_LAYERS = 6
+_VOTING_IOU = 0.65
 
 
 def new_network(
-    settings: TrainSettings, recipe: str, classes: tuple[str, ...]
+    settings: TrainSettings,
+    recipe: str,
+    classes: tuple[str, ...],
+    object_size: float = 0.25,
+    votes: bool = False,
 ) -> tuple[Network, bool]:
-    """The network, and whether its trunk is pretrained."""
+    """The network, and whether its trunk is pretrained. Its boxes start at `object_size`."""
     name = settings.architecture or DEFAULT_ARCHITECTURE
     side = settings.input_size or DEFAULT_INPUT_SIZE
     boxes = 2 if recipe == "paper" or name in darknet_layers.NAMED else 1
@@ -53,6 +59,7 @@ def new_network(
         grid=grid,
         boxes=boxes,
         activation="linear" if recipe == "paper" else "logistic",
+        voting_iou=_VOTING_IOU if votes else None,
     )
     pretrained = settings.pretrained and architecture["kind"] != "darknet"
     try:
@@ -66,7 +73,7 @@ def new_network(
         ) from error
     if pretrained and name == "detr":
         network.trunk.load_state_dict(detr.pretrained_weights(fetch_trunk(), network.trunk))
-    _start_output_layer(network)
+    _start_output_layer(network, object_size)
     return network.eval(), pretrained
 
 
@@ -98,15 +105,24 @@ def extended_network(model: ModelFile, recipe: str, classes: tuple[str, ...]) ->
 
 
 @torch.no_grad()
-def _start_output_layer(network: Network) -> None:
-    """Begin with middling boxes and low confidence, so that the first steps are small ones."""
+def _start_output_layer(network: Network, object_size: float = 0.25) -> None:
+    """Begin with typical boxes and low confidence, so that the first steps are small ones."""
     spec, (_, output) = network.spec, network.output_layer()
     assert output.bias is not None
     output.weight.mul_(0.05)
-    one_box = [0.5, 0.5, 0.5, 0.5, 0] if spec.activation == "linear" else [0, 0, 0, 0, -3]
+    root = torch.tensor(min(object_size, 0.5)).sqrt().logit().item()
+    one_box = [0.5, 0.5, 0.5, 0.5, 0] if spec.activation == "linear" else [0, 0, root, root, -4]
     output.bias.view(-1, spec.depth)[:] = torch.tensor(
         one_box * spec.boxes + [0.0] * len(spec.classes)
     )
+
+
+@torch.no_grad()
+def lower_confidence(network: Network, factor: float) -> None:
+    """Divide the odds of every box by `factor`."""
+    spec, (_, output) = network.spec, network.output_layer()
+    assert output.bias is not None
+    output.bias.view(-1, spec.depth)[:, 4 : 5 * spec.boxes : 5] -= math.log(factor)
 
 
 @torch.no_grad()

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,33 +13,30 @@ from pipeline.core.names import class_key
 from pipeline.core.pictures import open_image
 from pipeline.core.records import Sample, TrueObject, Truth
 from pipeline.results.reading import LabelledImage
-from pipeline.training.examples import DoubtfulObject
 from pipeline.training.sampling import has_labels
 
 LEAST_SCORE = 0.02  # the teacher's boxes are kept down to this
-FOUND_SCORE = 0.2  # `detect` shows no box below this by default, and none is learnt
+FOUND_SCORE = 0.2  # `detect` shows no box below this by default
 _SURE_SCORE = 0.5  # or a teacher that makes no mistakes would have its objects split in two
-_DOUBTFUL_SHARE = 0.5
+_EVEN_SHARE = 0.8  # of the cut: a box with this score is as often right as wrong
+_LEAST_CERTAINTY = 0.11
 _SAME_OBJECT_IOU = 0.7
 _PART_SHARE = 0.8
 
 
-class Cut(NamedTuple):
-    """The scores from which a class's boxes are objects, and from which they are not background."""
-
-    sure: float
-    doubtful: float
-
-
-def choose_cuts(images: Sequence[LabelledImage]) -> dict[str, Cut]:
-    """A cut for each class that the teacher found."""
+def choose_cuts(images: Sequence[LabelledImage]) -> dict[str, float]:
+    """For each class that the teacher found, the score between its objects and its noise."""
     scores: dict[str, list[float]] = {}
     for image in images:
         for label, score in zip(image.labels, image.scores, strict=True):
             scores.setdefault(label, []).append(score)
     found = {label: np.array(own) for label, own in scores.items() if max(own) >= FOUND_SCORE}
-    sure = {label: min(max(FOUND_SCORE, _valley(own)), _SURE_SCORE) for label, own in found.items()}
-    return {label: Cut(score, _DOUBTFUL_SHARE * score) for label, score in sure.items()}
+    return {label: min(max(FOUND_SCORE, _valley(own)), _SURE_SCORE) for label, own in found.items()}
+
+
+def certainty_of(score: float, cut: float) -> float:
+    """Roughly how often such a box is right: two times in three at the cut."""
+    return score**3 / (score**3 + (_EVEN_SHARE * cut) ** 3)
 
 
 def _valley(scores: Array) -> float:
@@ -52,21 +48,22 @@ def _valley(scores: Array) -> float:
     return float(ranked[apart.argmax() : apart.argmax() + 2].mean())
 
 
-def taught_objects(image: LabelledImage, cuts: Mapping[str, Cut]) -> Iterator[TrueObject]:
+def taught_objects(image: LabelledImage, cuts: Mapping[str, float]) -> Iterator[TrueObject]:
     """Best first. A box that has several names is learnt under its best one."""
     taken: list[tuple[str, Array]] = []
     for n in np.argsort(np.negative(image.scores), kind="stable"):
         label, score, corners = image.labels[n], image.scores[n], image.boxes[n]
-        if label not in cuts or score < cuts[label].doubtful:
+        certainty = certainty_of(score, cuts[label]) if label in cuts else 0
+        if certainty < _LEAST_CERTAINTY:
             continue
         if (box.iou(box.as_boxes([b for _, b in taken]), corners) > _SAME_OBJECT_IOU).any():
             continue
-        if score >= cuts[label].sure:
+        if is_sure := score >= cuts[label]:
             taken.append((label, corners))
-            yield TrueObject(label, corners.tolist())
-        elif not _is_part(corners, box.as_boxes([b for name, b in taken if name == label])):
-            # As a difficult object, it counts neither for nor against the student.
-            yield DoubtfulObject(label, corners.tolist(), difficult=True)
+        elif _is_part(corners, box.as_boxes([b for name, b in taken if name == label])):
+            continue
+        # As a difficult object, a doubtful box counts neither for nor against the student.
+        yield TrueObject(label, corners.tolist(), difficult=not is_sure, certainty=certainty)
 
 
 def _is_part(corners: Array, objects: Array) -> bool:
@@ -87,7 +84,7 @@ class Lessons:
     def of(
         cls,
         images: Iterable[LabelledImage],
-        cuts: Mapping[str, Cut],
+        cuts: Mapping[str, float],
         classes: Sequence[str],
         label_names: Collection[str],
     ) -> "Lessons":

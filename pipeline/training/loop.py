@@ -3,7 +3,7 @@
 import copy
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,9 +31,9 @@ class Batch(NamedTuple):
     targets: Targets
 
     @classmethod
-    def of(cls, columns: Mapping[str, Array]) -> "Batch":
-        targets = Targets(*(torch.tensor(columns[name]) for name in Targets._fields))
-        return cls(torch.tensor(columns["pixels"]), targets)
+    def of(cls, columns: Iterable[Array]) -> "Batch":
+        pixels, *targets = map(torch.tensor, columns)
+        return cls(pixels, Targets(*targets))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +47,7 @@ class Schedule:
     pretrained: bool  # if so, the trunk's batch norm stays frozen
     seed: int = 0
     mosaic: bool = False
+    balanced: bool = False  # whether cached images that show rare classes come more often
     moving_average: bool = False  # whether it is an average of recent weights that is kept
     muon: bool = False  # for the head's hidden convolutions
     gentle: bool = False  # the head is already trained, so its batch norm stays frozen too

@@ -12,13 +12,13 @@ from pipeline.core.errors import UsageError
 from pipeline.core.names import class_key, counted
 from pipeline.detectors import INT8_GRAPH_VERSION
 from pipeline.detectors.quantise import CALIBRATION_IMAGES
-from pipeline.training.choices import is_gentle
+from pipeline.training.choices import is_dense, is_gentle
 from pipeline.training.dataset import Dataset
 from pipeline.training.features import VIEWS_VERSION
 from pipeline.training.initial import extended_network, new_network
 from pipeline.training.loop import Schedule
 from pipeline.training.recipes import RECIPES
-from pipeline.training.settings import TrainSettings
+from pipeline.training.settings import DEFAULT_INPUT_SIZE, TrainSettings
 from pipeline.yolov1.files import ModelFile, read_model_file
 from pipeline.yolov1.networks import Network
 from pipeline.yolov1.spec import ModelCard
@@ -26,6 +26,7 @@ from pipeline.yolov1.weights import save_network
 
 _LEAST_IMAGES, _LEAST_OBJECTS = 50, 200  # in a validation set that can choose an epoch
 _INT8_IMAGES, _INT8_OBJECTS = 300, 500  # either is enough to measure the loss in int8
+_MOST_CAUTION = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,18 @@ class TrainPlan:
     def chooses_epoch(self) -> bool:
         """On a small validation set, the best of many epochs is only the luckiest."""
         return len(self.validation) >= _LEAST_IMAGES and self.validation.objects >= _LEAST_OBJECTS
+
+    @property
+    def caution(self) -> float:
+        """What a new student's odds are divided by, once it is trained.
+
+        It has seen few scenes, and is too sure of what it finds in others. The more of a collection
+        is empty, the more those false alarms cost.
+        """
+        if not self.train.lessons or self.fine_tunes or self.schedule.recipe != "tuned":
+            return 1
+        showing = sum(bool(record.sizes) for record in self.train.records)
+        return min(1 + 2 * (len(self.train) - showing) / showing, _MOST_CAUTION)
 
     @property
     def calibration_images(self) -> Dataset:
@@ -105,11 +118,18 @@ def plan_training(
     """`settings` are those that `choose_settings` gives."""
     assert settings.recipe and settings.views
     torch.manual_seed(settings.seed)
+    is_new_pyramid = (settings.recipe, settings.head) == ("tuned", "pyramid")
+    dense = is_new_pyramid and is_dense(train, settings.input_size or DEFAULT_INPUT_SIZE)
     if parent:
         network, pretrained = extended_network(parent, settings.recipe, train.classes), True
     else:
-        network, pretrained = new_network(settings, settings.recipe, train.classes)
+        network, pretrained = new_network(
+            settings, settings.recipe, train.classes, train.usual_object_size, votes=dense
+        )
     schedule = _schedule(settings, network, pretrained, train, workers)
+    schedule = replace(
+        schedule, muon=is_new_pyramid, mosaic=schedule.mosaic or dense, balanced=dense
+    )
     is_published = parent.needs_trunk if parent else network.spec.architecture["kind"] == "detr"
     if settings.head_only and (schedule.unfreeze or not pretrained or not is_published):
         raise UsageError("--head-only needs the published detr trunk, frozen. Leave it out.")
@@ -165,7 +185,6 @@ def _schedule(
         unfreeze=min(stages, unfreeze),
         pretrained=pretrained,
         seed=settings.seed,
-        muon=settings.recipe == "tuned" and settings.head == "pyramid",
         mosaic=tunes_trunk,
         moving_average=tunes_trunk,
     )

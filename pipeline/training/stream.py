@@ -16,7 +16,7 @@ from pipeline.training.examples import labelled, picture, shuffled
 from pipeline.yolov1.assignment import assign_cells
 from pipeline.yolov1.spec import ModelSpec
 
-Columns = dict[str, Array]
+Columns = tuple[Array, ...]  # pixels, and then the fields of `grid.Targets`
 _READ_AHEAD = 512
 
 
@@ -46,13 +46,12 @@ class Augmenter:
         for sample in samples:
             labels = labelled(sample, self.spec, self.learn_difficult)
             view = self.draw_view(random)
-            objects.append(view_objects(view, labels.boxes, labels.classes))
+            objects.append(view_objects(view, labels.objects))
             views.append(view_pixels(view, picture(sample, self.spec), self.spec.input_size))
         pixels = np.stack(views)
         if as_mosaic:
             pixels, objects = mosaic(pixels, objects, random)
-        boxes, classes, share = assign_cells(objects, self.spec.grid, self.radius)
-        return {"pixels": pixels, "boxes": boxes, "classes": classes, "share": share}
+        return pixels, *assign_cells(objects, self.spec.grid, self.radius)
 
 
 #: Like `map`, and in the same order, but free to do the work ahead and elsewhere.

@@ -18,6 +18,7 @@ from pipeline.training.accuracy import calibrate, with_accuracy
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
 from pipeline.training.feeds import CachedFeed, Feed, Spooled, StreamedFeed, mine
 from pipeline.training.history import checkpoint_uri, plot_history, write_history
+from pipeline.training.initial import lower_confidence
 from pipeline.training.loop import Learner
 from pipeline.training.plan import TrainPlan
 from pipeline.training.standing import START, Standing
@@ -67,6 +68,8 @@ def run_worker(
     progress.say(f"{standing.verdict()} Measuring it in int8 and fp32.")
     kept = load_network(plan.start).state_dict() if standing.kept_epoch == START else standing.best
     network.load_state_dict(kept, strict=False)
+    if plan.caution > 1:
+        lower_confidence(network, plan.caution)
     _finish(plan, network, calibration, validation, standing, threads)
 
 

@@ -16,16 +16,16 @@ from pipeline.detectors.selection import keep_classes
 from pipeline.inputs.sources import Input, group_sources, no_images
 from pipeline.report.page import write_report
 from pipeline.results import Output
+from pipeline.results.history import recent_runs
 from pipeline.results.reading import LabelledImage
 from pipeline.results.runs import Run
-from pipeline.results.tables import RUNS
-from pipeline.storage import parquet
 from pipeline.training.dataset import Dataset
-from pipeline.training.examples import DoubtfulObject
-from pipeline.training.lessons import FOUND_SCORE, LEAST_SCORE, Cut, Lessons, choose_cuts
+from pipeline.training.lessons import FOUND_SCORE, LEAST_SCORE, Lessons, choose_cuts
 from pipeline.training.sampling import Candidate, candidates_in, draw_sample, sources_to_sample
 from pipeline.workflows.detect import DetectSettings, UnfinishedError, label, start_run
 from pipeline.workflows.training_folder import claim_output
+
+_MOST_RESUMES = 100
 
 
 class Showing(NamedTuple):
@@ -129,7 +129,7 @@ class Teaching:
         return run
 
     def _classes(
-        self, images: Sequence[LabelledImage], cuts: dict[str, Cut], label_names: set[str]
+        self, images: Sequence[LabelledImage], cuts: dict[str, float], label_names: set[str]
     ) -> list[str]:
         """The teacher's classes that it found, or that people labelled."""
         names = ClassNames.of(self.teacher.classes)
@@ -149,21 +149,21 @@ class Teaching:
             )
         return classes
 
-    def _describe(self, lessons: Lessons, cuts: dict[str, Cut]) -> None:
+    def _describe(self, lessons: Lessons, cuts: dict[str, float]) -> None:
         counts = Counter(
-            (found.class_name, isinstance(found, DoubtfulObject))
+            (found.class_name, found.difficult)
             for objects in lessons.objects.values()
             for found in objects
         )
         for name, cut in sorted(cuts.items()):
             self.progress.say(
-                f"{name}: {counted(counts[name, False], 'box')} from a score of {cut.sure:.2f}, "
-                f"and {counts[name, True]:,} doubtful from {cut.doubtful:.2f}."
+                f"{name}: {counted(counts[name, False], 'box')} from a score of {cut:.2f}, "
+                f"and {counts[name, True]:,} doubtful ones below it."
             )
 
 
 def _showing(run: Run) -> Showing:
     # A resumed run may have had nothing left to do, so the rate is that of the fullest one.
-    runs = parquet.read_folder(f"{run.output}/runs", RUNS).to_pylist()
+    runs = recent_runs(run.output, _MOST_RESUMES)
     fullest = max(runs, key=lambda row: row["images"])
     return Showing(fullest["model"], run.mean_ap(), fullest["images_per_second"])

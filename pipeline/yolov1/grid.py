@@ -10,8 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pipeline.core.boxes import Array
-from pipeline.yolov1.assignment import assign_cells
+from pipeline.yolov1.assignment import Objects, assign_cells
 from pipeline.yolov1.spec import ModelSpec
 
 
@@ -28,6 +27,7 @@ class Targets(NamedTuple):
     boxes: Tensor  # [N, S*S, 4] the object that each cell learns
     classes: Tensor  # [N, S*S] its class, or `EMPTY`, or `IGNORED`
     share: Tensor  # [N, S*S] 1 / the number of cells that learn the same object
+    certainty: Tensor  # [N, S*S] that the object is there at all
 
     def to(self, device: torch.device) -> "Targets":
         return Targets(*(tensor.to(device, non_blocking=True) for tensor in self))
@@ -74,5 +74,5 @@ def decode(grid: Tensor, spec: ModelSpec) -> tuple[Tensor, Tensor]:
     return cell_boxes(cells, spec.grid).flatten(1, 2), scores.flatten(1, 2)
 
 
-def encode(objects: Sequence[tuple[Array, Array]], side: int, radius: float = 0) -> Targets:
+def encode(objects: Sequence[Objects], side: int, radius: float = 0) -> Targets:
     return Targets(*map(torch.from_numpy, assign_cells(objects, side, radius)))

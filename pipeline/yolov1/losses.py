@@ -43,18 +43,19 @@ def tuned_loss(grid: Tensor, targets: Targets, spec: ModelSpec) -> dict[str, Ten
     occupied = targets.classes >= 0
     # Large objects get more cells. This keeps them from drowning out the small ones.
     weight = CELL_WEIGHT * targets.share[occupied].sqrt()
+    if_there = weight * targets.certainty[occupied]
     boxes = cell_boxes(cells, spec.grid)[responsible]
     confidence = functional.binary_cross_entropy_with_logits(
-        raw.confidence, iou * responsible, reduction="none"
+        raw.confidence, iou * responsible * targets.certainty[..., None], reduction="none"
     )
     classes = functional.cross_entropy(
         raw.classes[occupied], targets.classes[occupied], reduction="none"
     )
     terms = {
-        "box": GIOU_WEIGHT * weight @ generalized_box_iou_loss(boxes, targets.boxes[occupied]),
+        "box": GIOU_WEIGHT * if_there @ generalized_box_iou_loss(boxes, targets.boxes[occupied]),
         "object": weight @ confidence[responsible],
         "no_object": confidence[~responsible & (targets.classes != IGNORED)[..., None]].sum(),
-        "class": weight @ classes,
+        "class": if_there @ classes,
     }
     return {name: term / len(grid) for name, term in terms.items()}
 

@@ -11,6 +11,7 @@ from pipeline.core.pictures import Geometry
 from pipeline.core.records import Detections
 
 _PAIRS_AT_ONCE = 1 << 26
+_VOTING_SCORE = 0.02
 
 
 def suppress(
@@ -44,6 +45,20 @@ def suppress(
         candidate[image, :, label] = kept
     image, position, label = xp.where(candidate)
     return image, used[position], label
+
+
+def voted(boxes: Any, scores: Any, kept: Any, classes: Any, min_iou: float) -> Any:
+    """One image's kept boxes, each the mean of those that overlap it, by their scores squared.
+
+    Weak boxes have no vote, so that the result does not depend on the score floor.
+    """
+    own, weight = boxes[kept], scores[kept, classes][:, None] ** 2
+    strong = (scores >= _VOTING_SCORE).any(1)
+    voters, votes = boxes[strong], scores[strong][:, classes].T
+    votes = votes**2 * (votes >= _VOTING_SCORE) * (box.iou(own[:, None], voters) > min_iou)
+    weight = weight * (weight < _VOTING_SCORE**2) + 1e-12  # if strong, it is among the voters
+    total = (votes[:, :, None] * voters).sum(1) + weight * own
+    return total / (votes.sum(1)[:, None] + weight)
 
 
 def to_detections(

@@ -23,6 +23,7 @@ class ModelSpec:
     activation: Activation = "logistic"
     resize: ResizeRule = "bilinear"
     nms_iou: float = 0.5
+    voting_iou: float | None = None  # see `nms.voted`
 
     @property
     def depth(self) -> int:

@@ -53,8 +53,8 @@ def learner_for(
 def fits_the_papers_grid(photo):
     """YOLOv1 cannot learn two objects whose centres share a cell."""
     learnt = labelled(photo, SimpleNamespace(classes=VOC_CLASSES), learn_difficult=False)
-    _, classes, _ = assign_cells([(learnt.boxes, learnt.classes)], 7)
-    return (classes >= 0).sum() == (learnt.classes >= 0).sum()
+    classes = assign_cells([learnt.objects], 7)[1]
+    return (classes >= 0).sum() == (learnt.objects.classes >= 0).sum()
 
 
 def real_photos(folder, count):
