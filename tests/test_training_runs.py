@@ -10,6 +10,7 @@ from PIL import Image
 import pipeline
 from pipeline.core.digest import content_hash
 from pipeline.core.errors import UsageError
+from pipeline.storage.cache import cache_folder
 from pipeline.training import dataset as datasets
 from pipeline.training.choices import choose_settings
 from pipeline.training.dataset import Dataset, Record
@@ -106,6 +107,32 @@ def test_a_model_remembers_its_tiles(tmp_path):
     assert (
         trained.card.tile == 64 and len(trained.trained_on()) == 6 - trained.card.validation_images
     )
+
+
+def test_a_run_counts_skipped_files_once_and_says_what_it_leaves(model, tmp_path):
+    files = {f"train/{name}": data for name, data in labelled_files(range(8)).items()}
+    files |= {f"val/{name}": data for name, data in labelled_files(range(8, 10)).items()}
+    images, dest = put(tmp_path / "in", files | {"notes.pdf": b"%PDF"}), tmp_path / "out"
+    options = {"split": "train", "val_split": "val", "from_model": model, "epochs": 1}
+    result = pipeline.train(images, dest, progress=(listener := Listener()), **options)
+    assert result.remarks == {"a .pdf file was skipped": 1}
+    assert f"MB of features stay in {cache_folder('features')}" in listener.said
+
+    (dest / "model.safetensors").unlink()
+    with pytest.raises(UsageError, match="has not finished"):
+        pipeline.load_detector(dest)
+
+
+def test_a_student_is_more_cautious_the_emptier_its_sample(in_process, model, tmp_path):
+    def confidence(blanks):
+        files = {f"{n}.png": scene(n).png() for n in range(20)}
+        files |= {f"b{n}.png": encoded(Image.new("RGB", (64, 64 + n))) for n in range(blanks)}
+        options = SMALL | {"teacher": model, "epochs": 1, "learning_rate": 1e-9}
+        images = put(tmp_path / f"in-{blanks}", files)
+        student = pipeline.train(images, tmp_path / str(blanks), **options).model
+        return pipeline.load_model(student).output_layer()[1].bias[4].item()
+
+    assert confidence(0) - confidence(80) == pytest.approx(np.log(6), abs=1e-4)
 
 
 def test_boxes_that_cannot_be_learnt_do_not_make_a_model(tmp_path):

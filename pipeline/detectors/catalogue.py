@@ -21,6 +21,7 @@ from pipeline.yolov1.files import (
     bundled_names,
     open_model_file,
     read_model_file,
+    refuse_unfinished_training,
 )
 
 #: A name, a path, what `train` returned, or a model that is already described.
@@ -97,6 +98,7 @@ def _with_fixed_classes(name: str, path: Path | None) -> Model:
         return _yolov1(read_model_file(path, name))
     if current := Registry(storage.resolve(name)).current():
         return open_version(current)
+    refuse_unfinished_training(storage.resolve(name))
     raise UsageError(
         f"There is no model at {name}. Give one of {', '.join(built_in_names())}, "
         "hf:OWNER/NAME, a model file or folder, a finished training folder, or a registry."

@@ -12,10 +12,12 @@ from dataclasses import asdict, dataclass
 from pipeline.core.errors import UsageError
 from pipeline.storage import files
 from pipeline.storage.documents import read_document, write_document
+from pipeline.storage.lease import STATE_FOLDER
 
 INDEX_FORMAT = 1
 VERSION_FORMAT = 2  # 1 held only YOLOv1 models, and lacks the fields from `gain` on
 MODEL_FILE = "model.safetensors"
+TRAINING_FILE = f"{STATE_FOLDER}/training.json"  # in a DEST, from when its training begins
 
 
 @dataclass(frozen=True, kw_only=True)

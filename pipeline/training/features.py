@@ -67,6 +67,9 @@ class FeatureCache:
             on_image()
         return images
 
+    def size(self) -> int:
+        return _size(self.folder)
+
     def missing(self, hashes: Iterable[str], views: int) -> int:
         return sum(not self._path(own, n).exists() for own in hashes for n in range(views))
 

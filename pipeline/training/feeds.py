@@ -145,6 +145,10 @@ class CachedFeed:
         progress.start("Computing features", len(train) * self._views + len(validation))
         self._train, self._validation = fill(train.samples(), self._views), fill(self._spooled, 1)
         del self._trunk
+        progress.say(
+            f"{self._cache.size() / 1e6:,.0f} MB of features stay in {self._cache.folder}, "
+            "for later runs. It is safe to delete once this one ends."
+        )
 
     def batches(self, epoch: int) -> Iterable[Batch]:
         schedule = self._plan.schedule

@@ -109,7 +109,8 @@ def train(
     from pipeline.distributed.datasets import ray_failures_explained
     from pipeline.distributed.training import gather_pool, train_on_cluster
 
-    remarks: Counter[str] = Counter()
+    listings = inputs if val else inputs[:1]  # two splits of one INPUT skip the same files
+    remarks = sum((found.remarks for found in listings), Counter[str]())
     with exclusive(folder, progress) as lease, connected(verbose), ray_failures_explained(verbose):
         training_folder.refuse_other_training(folder, identity)
         taught = teaching.lessons(inputs) if teaching else [(found, None) for found in inputs]
@@ -208,7 +209,6 @@ def _survey(
         remarks.update(left_out)
         found.account.add(account)
         progress.advance(1, len(usable))
-    remarks.update(found.remarks)
     dataset = Dataset(groups, found.labels, sorted(records, key=lambda r: r.group), lessons)
     notes = " ".join(found.describe_labels())
     if not dataset.objects and not lessons:

@@ -9,7 +9,7 @@ from pipeline.core.errors import UsageError
 from pipeline.storage import parquet
 from pipeline.storage.documents import read_document, write_document
 from pipeline.storage.lease import STATE_FOLDER
-from pipeline.storage.registry import MODEL_FILE
+from pipeline.storage.registry import MODEL_FILE, TRAINING_FILE
 from pipeline.training.dataset import Dataset
 from pipeline.training.history import TRAINING_IMAGES, checkpoint_uri
 from pipeline.training.settings import TrainSettings
@@ -68,7 +68,7 @@ def list_images(dest: str, training: Dataset, validation: Dataset) -> None:
 
 
 def _uri(dest: str) -> str:
-    return f"{dest}/{STATE_FOLDER}/training.json"
+    return f"{dest}/{TRAINING_FILE}"
 
 
 def _held(dest: str) -> dict[str, Any]:

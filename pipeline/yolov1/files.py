@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from pipeline.core.limits import MIB
 from pipeline.storage.cache import cache_folder, cached
 from pipeline.storage.documents import check_version
 from pipeline.storage.files import PathLike
-from pipeline.storage.registry import MODEL_FILE, Registry
+from pipeline.storage.registry import MODEL_FILE, TRAINING_FILE, Registry
 from pipeline.yolov1 import trunk
 from pipeline.yolov1.spec import ModelCard, ModelSpec
 
@@ -81,6 +81,7 @@ def open_model_file(model: PathLike | ModelFile) -> ModelFile:
     if entry is None and (current := Registry(uri).current()):
         return replace(open_model_file(current.model_uri), thresholds_uri=current.thresholds_uri)
     if entry is None:
+        refuse_unfinished_training(uri)
         raise UsageError(
             f"There is no model at {model}. Give a model file, a finished training folder, "
             f"a registry, or one of: {', '.join(bundled_names())}."
@@ -96,6 +97,15 @@ def open_model_file(model: PathLike | ModelFile) -> ModelFile:
     return read_model_file(cached("models", name, download), entry.uri)
 
 
+def refuse_unfinished_training(uri: str) -> None:
+    """For a folder that holds no model."""
+    if storage.stat(f"{uri}/{TRAINING_FILE}"):
+        raise UsageError(
+            f"The training in {uri} has not finished. Wait for it, or if it has stopped, "
+            "run its `lookonce train` command again to resume."
+        )
+
+
 def read_model_file(path: Path, called: str | None = None) -> ModelFile:
     called = called or str(path)
     try:
@@ -104,7 +114,7 @@ def read_model_file(path: Path, called: str | None = None) -> ModelFile:
             check_version(called, header["format_version"], FORMAT_VERSION)
             spec = ModelSpec(**header["spec"] | {"classes": tuple(header["spec"]["classes"])})
             card = ModelCard(**header["card"])
-            content = _content_hash(header, ((name, file.get_tensor(name)) for name in file.keys()))  # noqa: SIM118
+        content = _content_hash(header, _tensor_hashes(path))
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise UsageError(
             f"{called} is not a lookonce model file, or is cut short. "
@@ -125,15 +135,17 @@ def write_model_file(
 ) -> None:
     if not all(np.isfinite(values).all() for values in weights.values()):
         raise UsageError(f"Some weights are not finite numbers, so {uri} was not written.")
-    hashes = np.frombuffer(bytes.fromhex("".join(sorted(trained_on))), np.uint8).reshape(-1, 8)
-    tensors = weights | {TRAINED_ON: hashes}
+    images = np.frombuffer(bytes.fromhex("".join(sorted(trained_on))), np.uint8).reshape(-1, 8)
+    tensors = weights | {TRAINED_ON: images}
     header = {
         "format_version": FORMAT_VERSION,
         "spec": asdict(spec),
         "card": asdict(replace(card, name=safe_name(card.name))),
         "trunk": {"repository": trunk.REPOSITORY, "sha256": trunk.SHA256} if needs_trunk else None,
     }
-    header["content"] = _content_hash(header, sorted(tensors.items()))
+    flat = {name: np.ascontiguousarray(values).ravel().data for name, values in tensors.items()}
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in flat.items()}
+    header["content"] = _content_hash(header, hashes)
     storage.write(uri, safetensors.numpy.save(tensors, {"lookonce": json.dumps(header)}))
 
 
@@ -142,9 +154,19 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("-._")[:60] or "model"
 
 
-def _content_hash(header: dict, tensors: Iterable[tuple[str, Array]]) -> str:
-    hashes = [
-        (name, hashlib.sha256(np.ascontiguousarray(t).ravel().data).hexdigest())
-        for name, t in tensors
-    ]
-    return fingerprint(header["spec"], header["trunk"], hashes)
+def _tensor_hashes(path: Path) -> dict[str, str]:
+    """Read in pieces: safetensors would hold the paper's largest layer twice, at 800 MB each."""
+    hashes = {}
+    with path.open("rb") as file:
+        index = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        del index["__metadata__"]
+        for (start, end), name in sorted((own["data_offsets"], n) for n, own in index.items()):
+            digest = hashlib.sha256()
+            for place in range(start, end, MIB):
+                digest.update(file.read(min(MIB, end - place)))
+            hashes[name] = digest.hexdigest()
+    return hashes
+
+
+def _content_hash(header: dict, tensor_hashes: dict[str, str]) -> str:
+    return fingerprint(header["spec"], header["trunk"], sorted(tensor_hashes.items()))

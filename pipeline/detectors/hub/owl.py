@@ -25,7 +25,7 @@ from pipeline.storage.cache import cache_folder, cached, file_hash
 
 OWL_FAMILY = ("owlvit", "owlv2")
 #: Raise it when the same weights would give another graph.
-_GRAPH_VERSION = 1
+_GRAPH_VERSION = 2
 #: Measured activation ranges, by the SHA-256 of the weights. See docs/find.md for the loss in mAP.
 _RANGES = {
     "4dbe0399f0b7d7c8dddf1535a98769cc30743bebc877aea681998c8d984ce52b": "owlvit-base-patch32",

@@ -13,7 +13,14 @@ from safetensors.numpy import load_file
 
 from pipeline.core.boxes import Array
 from pipeline.core.errors import UsageError
-from pipeline.detectors.hub.owl_int8 import PIXEL_RANGES, constant, float_linear, int8_linear
+from pipeline.detectors.hub.owl_int8 import (
+    PIXEL_RANGES,
+    balanced,
+    constant,
+    float_linear,
+    int8_attention,
+    int8_linear,
+)
 from pipeline.detectors.hub.owl_processing import TowerShape
 from pipeline.detectors.hub.snapshot import Snapshot
 from pipeline.detectors.quiet_openvino import openvino, ops
@@ -75,12 +82,21 @@ class Tower:
     def _attend(self, tokens: Node, layer: str) -> Node:
         _, count, width = tokens.shape
 
-        def by_head(name: str) -> Node:
-            projected = self._linear(tokens, f"{layer}.self_attn.{name}_proj", f"{layer}.qkv")
-            split = ops.reshape(projected, [1, count, self._shape.heads, -1], False)
+        def projected(name: str) -> Node:
+            return self._linear(tokens, f"{layer}.self_attn.{name}_proj", f"{layer}.qkv")
+
+        def by_head(projection: Node) -> Node:
+            split = ops.reshape(projection, [1, count, self._shape.heads, -1], False)
             return ops.transpose(split, [0, 2, 1, 3])
 
-        attended = ops.scaled_dot_product_attention(by_head("q"), by_head("k"), by_head("v"))
+        queries, keys, values = map(projected, "qkv")
+        self.rounded |= {f"{layer}.queries": queries, f"{layer}.keys": keys}
+        if self._ranges:
+            ranges = self._ranges[f"{layer}.queries"], self._ranges[f"{layer}.keys"]
+            queries, keys = balanced(queries, keys, *ranges)
+            attended = int8_attention(*map(by_head, (queries, keys, values)), ranges)
+        else:
+            attended = ops.scaled_dot_product_attention(*map(by_head, (queries, keys, values)))
         return ops.reshape(ops.transpose(attended, [0, 2, 1, 3]), [1, count, width], False)
 
     def _heads(self, tokens: Node) -> list[Node]:

@@ -51,6 +51,32 @@ def int8_linear(
     return ops.add(ops.matmul(levels, matrix, False, True), constant(bias))
 
 
+def balanced(queries: Any, keys: Any, query_ranges: Array, key_ranges: Array) -> tuple[Any, Any]:
+    """Queries and keys that attend alike, and reach equally far in each channel.
+
+    Moving every key by the same amount changes no softmax, and nor does trading a channel's scale.
+    """
+    query_reach, key_reach = _reaches(query_ranges, key_ranges)
+    trade = np.sqrt(query_reach / key_reach)
+    centred = ops.subtract(keys, constant(key_ranges[:2].astype(np.float32).mean(0)))
+    return ops.multiply(queries, constant(1 / trade)), ops.multiply(centred, constant(trade))
+
+
+def int8_attention(queries: Any, keys: Any, values: Any, ranges: tuple[Array, Array]) -> Any:
+    """For `balanced` queries and keys, [1, heads, tokens, width]. Only their product is rounded."""
+    reach = np.sqrt(np.multiply(*_reaches(*ranges)).max())
+    limits = [ops.constant(np.float32(reach * level / 127)) for level in (-128, 127)] * 2
+    rounded = (ops.fake_quantize(own, *limits, 256) for own in (queries, keys))
+    scale = ops.constant(np.float32(queries.shape[3] ** -0.5))
+    shares = ops.softmax(ops.multiply(ops.matmul(*rounded, False, True), scale), 3)
+    return ops.matmul(shares, values, False, False)
+
+
+def _reaches(query_ranges: Array, key_ranges: Array) -> tuple[Array, Array]:
+    queries, (low, high) = query_ranges[:2].astype(np.float32), key_ranges[:2].astype(np.float32)
+    return np.abs(queries).max(0).clip(min=1e-3), ((high - low) / 2).clip(min=1e-3)
+
+
 def _widened(span: Array, weight: Array) -> Array:
     """Wider spans for the channels that count for little, whose weights would else round to 0."""
     strength = np.sqrt((weight**2).mean(0)).clip(min=1e-6)
