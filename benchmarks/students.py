@@ -20,6 +20,9 @@ def run(photos: Path, scratch: Path) -> None:
     student = pipeline.train(mixed, scratch / "roos", find="kangaroo").model
     tally = pipeline.detect(photos, scratch / "alarms", model=student).tally
     show("VOC photos with a kangaroo box", f"{1 - tally.empty / tally.images:.1%}")
+    real = pipeline.detect(photos.parents[1] / "kangaroo/test.tar", scratch / "real", model=student)
+    seen = 1 - real.tally.empty / real.tally.images
+    show("Kangaroo photos with one", f"{seen:.1%}, at {100 * real.mean_ap():.1f} AP")
 
     student = pipeline.train(
         unlabelled(photos, 1000, scratch / "voc"), scratch / "five", find=NAMES

@@ -14,6 +14,9 @@ import pipeline
 from pipeline.core import boxes as box
 from pipeline.core.errors import LookonceError, UsageError
 from pipeline.core.records import Sample, TrueObject, Truth
+from pipeline.detectors.graph import detector
+from pipeline.training import accuracy
+from pipeline.training.accuracy import shifted
 from pipeline.training.augment import (
     mosaic,
     paper_view,
@@ -34,7 +37,9 @@ from pipeline.yolov1.assignment import EMPTY, IGNORED, Objects
 from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import Targets, encode
 from pipeline.yolov1.losses import tuned_loss
-from tests.support.scenes import COLOURS, labelled_files, put, scene
+from pipeline.yolov1.spec import ModelCard
+from tests.support.models import colour_network
+from tests.support.scenes import COLOURS, encoded, labelled_files, put, scene
 from tests.support.training import batch_of, learner_for, real_photos, surveyed
 
 
@@ -197,6 +202,28 @@ def test_a_checkpoint_resumes_exactly(recipe, tmp_path):
     torch.testing.assert_close(second.learnt_state(), first.learnt_state(), atol=0, rtol=0)
     torch.testing.assert_close(second.average, first.average, atol=0, rtol=0)
     torch.testing.assert_close(restored.best, standing.best)
+
+
+def test_a_shifted_copy_keeps_its_boxes_on_its_objects():
+    picture = Image.new("RGB", (400, 300))
+    picture.paste("white", (50, 40, 120, 70))
+    truth = Truth((TrueObject("red", [50, 40, 120, 70]),), size=picture.size)
+    copies = [shifted(Sample("", "", "", encoded(picture), truth), seed) for seed in range(4)]
+    assert len({copy.hash for copy in copies}) == 4
+    for copy in copies:
+        white = Image.fromarray(copy.picture.pixels()[..., 0] > 200).getbbox()
+        assert labelled(copy, learner_for().network.spec).truth.boxes.tolist() == [list(white)]
+
+
+def test_a_loss_in_int8_is_measured_again_on_copies_and_a_real_one_stays(monkeypatch):
+    network, made = colour_network(), []
+    monkeypatch.setattr(accuracy, "shifted", lambda *a: made.append(a) or shifted(*a))
+    ranges = accuracy.calibrate(detector(network), samples(4))
+    for calibration, is_safe in ((ranges, True), ({"head.0": [0, 1e-6]}, False)):
+        card = ModelCard(name="a", calibration=calibration)
+        card = accuracy.with_accuracy(card, network, lambda: samples(4), 1)
+        assert (card.int8_is_safe, card.validation_images) == (is_safe, 4)
+        assert len({(s.hash, seed) for s, seed in made}) == (0 if is_safe else 32)
 
 
 def test_divergence_stops_training():

@@ -132,7 +132,7 @@ def test_a_student_is_more_cautious_the_emptier_its_sample(in_process, model, tm
         student = pipeline.train(images, tmp_path / str(blanks), **options).model
         return pipeline.load_model(student).output_layer()[1].bias[4].item()
 
-    assert confidence(0) - confidence(80) == pytest.approx(np.log(6), abs=1e-4)
+    assert confidence(0) - confidence(80) == pytest.approx(np.log(8), abs=1e-4)
 
 
 def test_boxes_that_cannot_be_learnt_do_not_make_a_model(tmp_path):

@@ -26,7 +26,7 @@ from pipeline.yolov1.weights import save_network
 
 _LEAST_IMAGES, _LEAST_OBJECTS = 50, 200  # in a validation set that can choose an epoch
 _INT8_IMAGES, _INT8_OBJECTS = 300, 500  # either is enough to measure the loss in int8
-_MOST_CAUTION = 6
+_MOST_CAUTION = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class TrainPlan:
         if not self.train.lessons or self.fine_tunes or self.schedule.recipe != "tuned":
             return 1
         showing = sum(bool(record.sizes) for record in self.train.records)
-        return min(1 + 2 * (len(self.train) - showing) / showing, _MOST_CAUTION)
+        return min(1 + 3 * (len(self.train) - showing) / showing, _MOST_CAUTION)
 
     @property
     def calibration_images(self) -> Dataset:

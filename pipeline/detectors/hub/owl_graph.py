@@ -94,7 +94,7 @@ class Tower:
         if self._ranges:
             ranges = self._ranges[f"{layer}.queries"], self._ranges[f"{layer}.keys"]
             queries, keys = balanced(queries, keys, *ranges)
-            attended = int8_attention(*map(by_head, (queries, keys, values)), ranges)
+            attended = int8_attention(by_head(queries), by_head(keys), by_head(values), ranges)
         else:
             attended = ops.scaled_dot_product_attention(*map(by_head, (queries, keys, values)))
         return ops.reshape(ops.transpose(attended, [0, 2, 1, 3]), [1, count, width], False)

@@ -13,7 +13,7 @@ from pipeline.core.records import Frame, Sample
 if TYPE_CHECKING:
     from pipeline.inputs.video.decoding import FramePicture
 
-_RUN_BYTES, _RUN_FRAMES = 32 * MIB, 64
+_RUN_BYTES, _RUN_FRAMES = 12 * MIB, 64
 
 
 def decoded(frames: Sequence[Frame]) -> Iterator["FramePicture"]:
