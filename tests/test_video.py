@@ -1,5 +1,6 @@
 """Videos: which frames are taken, what they look like, and what reruns make of them."""
 
+import gc
 import io
 import os
 from fractions import Fraction
@@ -15,6 +16,8 @@ from pipeline.core.errors import StorageError, UsageError
 from pipeline.core.provenance import original_hash
 from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
+from pipeline.inputs.video.decoding import Decoder
+from pipeline.inputs.video.frames import picture_runs
 from pipeline.labelling.screening import screened
 from pipeline.report.page import write_report
 from pipeline.workflows.detect import UnfinishedError
@@ -266,3 +269,14 @@ def test_a_night_takes_videos_and_manifests(in_process, model, inputs, out, tmp_
     assert [(run.tally.images, run.problems) for run in runs] == [(9, []), (0, [])]
     assert len(table(out, "frames")) == 8 and table(out, "inputs").lot.tolist() == ["007"]
     assert "data:image/" in (out / "report.html").read_text()
+
+
+def test_a_slices_decoder_is_freed_without_the_garbage_collector(inputs):
+    samples = taken(inputs, video(), 2)[:3]
+    gc.collect()
+    gc.disable()
+    try:
+        assert sum(map(len, picture_runs(samples))) == 3
+        assert not [own for own in gc.get_objects() if type(own) is Decoder]
+    finally:
+        gc.enable()

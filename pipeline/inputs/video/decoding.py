@@ -87,6 +87,10 @@ class Decoder:
         decoded = self._latest[1] if self._latest and is_whole else None
         return FramePicture(decoded, place.video, frame.seconds)
 
+    def close(self) -> None:
+        """Free the codec's pictures now: `_frames` makes a cycle, which would wait for the GC."""
+        self._frames, self._latest = iter(()), None
+
     def _decoded(self, place: Place) -> Iterator[tuple[int, av.VideoFrame]]:
         """Each frame from the place's keyframe on, with its stamp."""
         keys, stamp = deque[int](), place.start.packet

@@ -1,6 +1,7 @@
 """From sampled frames to pictures for a detector, or to files for everything else."""
 
 from collections.abc import Container, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -22,8 +23,9 @@ def decoded(frames: Sequence[Frame]) -> Iterator["FramePicture"]:
     from pipeline.inputs.video.decoding import Decoder
 
     with open_video(frames[0].place.video.entry) as (container, stream):
-        decoder = Decoder(container, stream, {frame.place.stamp for frame in frames})
-        yield from map(decoder.picture, frames)
+        wanted = {frame.place.stamp for frame in frames}
+        with closing(Decoder(container, stream, wanted)) as decoder:
+            yield from map(decoder.picture, frames)
 
 
 def picture_runs(samples: Sequence[Sample]) -> Iterator[list[Picture]]:

@@ -78,4 +78,5 @@ class VideoReader:
             with suppress(ImageError):
                 index = VideoIndex(entry)
                 decoder = Decoder(*cleanup.enter_context(open_video(entry)), wanted=None)
+                cleanup.callback(decoder.close)
             yield read
