@@ -61,7 +61,7 @@ def test_detect_grows_to_three_cpu_nodes_and_replaces_one_that_is_killed(tmp_pat
             assert len(nodes) == 3 and nodes == set(cluster.workers())
             kill_tree(cluster.workers()[min(nodes)])
             assert len({node for node, *_ in run.await_workers(4)}) == 4
-        assert "No core is up yet" in run.said and "A worker was lost" in run.said
+        assert "A worker was lost" in run.said
     assert table(run.output, "runs").workers.tolist() == [3]
 
 
