@@ -216,3 +216,12 @@ def test_a_darknet_list_finds_its_labels(inputs):
     assert [[o.class_name for o in s.truth.objects] for s in read_input(found)] == [
         [name for name, _ in scene(n).objects] for n in (0, 2)
     ]
+
+
+def test_a_name_is_found_however_its_accents_are_composed(detect, place, out):
+    stored = {"caf\u00e9.png": scene(0).png(), "Zu\u0308rich/a.png": scene(1).png()}
+    rows = "path,lot\ncafe\u0301.png,1\nZ\u00fcrich/a.png,2\n"
+    source = put(f"{place}/in", stored | {"m.csv": rows.encode()})
+    assert detect(f"{source}/m.csv").tally.images == 2
+    joined = table(out, "inputs").merge(table(out, "images"), on="image").sort_values("lot")
+    assert joined.image.tolist() == [f"{source}/{name}" for name in stored]

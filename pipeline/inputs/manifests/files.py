@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from unicodedata import normalize
 
 import pyarrow as pa
 
@@ -59,10 +60,11 @@ def list_manifest(entry: Entry, asked: str | None, exclude: Sequence[str]) -> Li
     wanted = [
         (f, list(filter(is_kept, own) if exclude else own)) for f, own in places.by_folder.items()
     ]
-    for found, beside in threaded_map(lambda job: _look_in(*job, places.faults), wanted):
+    for found, beside in threaded_map(lambda job: _look_in(*job, places), wanted):
         chosen += found
         nearby += beside
     links = {found.uri: found.target for found in chosen if found.target}
+    links |= places.respelt
     files = pa.array((name and printable(links.get(name, name)) for name in names), pa.string())
     root = shared_folder(folder + "/" for folder in places.by_folder).rstrip(":/") or home
     return Listed(
@@ -91,6 +93,7 @@ class _Places:
         self.by_folder: dict[str, dict[str, None]] = defaultdict(dict)
         self.urls: dict[str, str] = {}
         self.faults: dict[str, str] = {}
+        self.respelt: dict[str, str] = {}  # the files whose accents are composed otherwise
         self._home, self._folder = home, cache(self._resolved)
 
     def add(self, text: str | None) -> str | None:
@@ -129,33 +132,35 @@ class _Places:
         )
 
 
-def _look_in(
-    folder: str, uris: Sequence[str], faults: dict[str, str]
-) -> tuple[list[Entry], list[Entry]]:
+def _look_in(folder: str, uris: Sequence[str], places: _Places) -> tuple[list[Entry], list[Entry]]:
     """Those of the files that are there, and all that was seen of their folder."""
     beside: list[Entry] = []
     if len(uris) >= _WORTH_A_LISTING or not storage.is_remote(folder):
         try:
             beside = list_if_allowed(folder)
         except LookonceError as error:
-            faults |= dict.fromkeys(uris, f"which cannot be reached. {error}")
+            places.faults |= dict.fromkeys(uris, f"which cannot be reached. {error}")
             return [], []
     seen = {entry.uri: entry for entry in beside}
     found = [seen[uri] for uri in uris if uri in seen]
-    found += _looked_up([uri for uri in uris if uri not in seen], faults)
+    found += _looked_up([uri for uri in uris if uri not in seen], places)
     return found, beside or found
 
 
-def _looked_up(uris: Sequence[str], faults: dict[str, str]) -> Iterator[Entry]:
+def _looked_up(uris: Sequence[str], places: _Places) -> Iterator[Entry]:
     """One by one, since a role may read files in a folder that it may not list."""
 
     def look(uri: str) -> Entry | None:
         try:
-            if not (entry := storage.stat(uri)):
-                faults[uri] = "which does not exist. Relative paths start at the manifest."
+            # macOS writes an accent apart from its letter, and most other systems do not.
+            spellings = dict.fromkeys([uri, normalize("NFC", uri), normalize("NFD", uri)])
+            if not (entry := next(filter(None, map(storage.stat, spellings)), None)):
+                places.faults[uri] = "which does not exist. Relative paths start at the manifest."
+            elif entry.uri != uri:
+                places.respelt[uri] = entry.target or entry.uri
             return entry
         except (LookonceError, ValueError) as error:
-            faults[uri] = f"which cannot be reached. {error}"
+            places.faults[uri] = f"which cannot be reached. {error}"
             return None
 
     is_slow = len(uris) > 1 and storage.is_remote(uris[0])
