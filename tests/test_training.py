@@ -150,10 +150,10 @@ def test_a_mosaic_of_cached_features_keeps_each_cell_with_its_target(tmp_path):
 @pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_each_recipe_lowers_its_loss_on_each_architecture(recipe, architecture, device):
     learner = learner_for(
-        recipe, device=device, architecture=architecture, input_size=64, rate=3e-4
+        recipe, device=device, architecture=architecture, input_size=64, rate=3e-4, steps=4
     )
     batch = batch_of(samples(4), learner.network.spec, recipe)
-    losses = [sum(learner.train_epoch(epoch, [batch]).values()) for epoch in range(6)]
+    losses = [sum(learner.train_epoch(epoch, [batch] * 4).values()) for epoch in range(6)]
     assert losses[-1] < 0.98 * losses[0]
 
 
