@@ -280,3 +280,11 @@ def test_a_slices_decoder_is_freed_without_the_garbage_collector(inputs):
         assert not [own for own in gc.get_objects() if type(own) is Decoder]
     finally:
         gc.enable()
+
+
+def test_a_video_that_was_once_passed_over_as_another_file_gets_the_usual_rate(
+    detect, inputs, tmp_path
+):
+    detect(put(inputs, {"clip": video(), "b.png": scene(1).png()}))
+    (tmp_path / "a.mp4").symlink_to(inputs / "clip")
+    assert detect(tmp_path / "a.mp4").tally.images == 4

@@ -92,7 +92,7 @@ def plan_work(found: Input, output: Output, policy: Policy) -> Plan:
         if source.name != source.identity:
             plan.names[source.identity] = source.name
         if policy.keeps_fps and source.fps and earlier:
-            source = source._replace(fps=_fps_of(earlier[0][1]))
+            source = source._replace(fps=_fps_of(earlier[0][1]) or source.fps)
         source = _with_class_names(_with_earlier_splits(source, earlier), policy)
         if any(
             output.missing(unit)
@@ -151,8 +151,10 @@ def _may_show_labels(source: Source) -> bool:
     return bool(source.labels_version) or source.kind is Kind.SHARD
 
 
-def _fps_of(video: Covered) -> float:
-    return float(video.version.rpartition("@")[2])
+def _fps_of(covered: Covered) -> float:
+    """0 for a file that was not taken for a video."""
+    _, sampled, fps = covered.version.rpartition("@")
+    return float(fps) if sampled else 0
 
 
 def _rows_are_stale(unit: Unit, covered: Covered, source: Source, policy: Policy) -> bool:
