@@ -10,8 +10,8 @@ from pipeline.results.output import Output
 
 def saved_predictions(output: Output) -> SavedPredictions:
     """Read every box, from `matches` where it covers an image: it reaches to the score floor."""
-    saved = SavedPredictions()
-    images = output.read("images", output.units)
+    saved, units = SavedPredictions(), output.units
+    images = output.read("images", units)
     images = images.filter(pc.equal(images["status"], "ok"))
     models = pc.unique(images["model"]).to_pylist()
     if len(models) != 1:
@@ -25,7 +25,7 @@ def saved_predictions(output: Output) -> SavedPredictions:
         saved.images[image] = len(saved.images)
     unmatched = images.filter(pc.invert(images["has_labels"]))["image"].combine_chunks()
     saved.cut_off = len(unmatched)
-    for unit in output.units:
+    for unit in units:
         saved.add_table(output.table("matches", unit, TABLE_COLUMNS).drop_null())
         if unit.labelled < unit.images:
             rows = output.table("detections", unit, TABLE_COLUMNS)

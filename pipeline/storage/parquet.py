@@ -81,7 +81,3 @@ def table_files(folder: str) -> list[str]:
     """The files that pandas would read."""
     uris = (entry.uri for entry in files.list_files(folder))
     return [uri for uri in uris if not files.name_of(uri).startswith((".", "_"))]
-
-
-def read_folder(folder: str, schema: pa.Schema) -> pa.Table:
-    return read_tables(table_files(folder), schema)

@@ -1,6 +1,6 @@
 """Random views of an image. A view's geometry needs no pixels, so its features can be cached."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -79,9 +79,8 @@ def mosaic(
 ) -> tuple[Array, list[Objects]]:
     """Cut views [N, side, side, 3] in four at a random point, and deal the pieces out anew."""
     count, side = pixels.shape[:2]
-    pieces, mixed = quarters(side, random), np.empty_like(pixels)
-    for shift, (left, top, right, bottom) in enumerate(pieces):
-        mixed[:, top:bottom, left:right] = np.roll(pixels[:, top:bottom, left:right], -shift, 0)
+    pieces, mixed = quarters(side, random), pixels.copy()
+    deal(mixed, pieces)
 
     def shown_in(image: int) -> Objects:
         parts = [
@@ -91,6 +90,12 @@ def mosaic(
         return Objects(*map(np.concatenate, zip(*parts, strict=True)))
 
     return mixed, [shown_in(image) for image in range(count)]
+
+
+def deal(views: Array, pieces: Iterable[Sequence[int]]) -> None:
+    """In place, give each of views [N, side, side, ...] its nth piece from the view n places on."""
+    for shift, (left, top, right, bottom) in enumerate(pieces):
+        views[:, top:bottom, left:right] = np.roll(views[:, top:bottom, left:right], -shift, 0)
 
 
 def quarters(side: int, random: np.random.Generator) -> Array:

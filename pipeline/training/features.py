@@ -21,7 +21,7 @@ from pipeline.core.records import Sample
 from pipeline.core.threads import threaded_map
 from pipeline.detectors.cpu import Runner
 from pipeline.storage.cache import cache_folder
-from pipeline.training.augment import View, view_objects, view_pixels
+from pipeline.training.augment import View, deal, view_objects, view_pixels
 from pipeline.training.examples import Labelled, labelled, picture
 from pipeline.training.loop import Batch
 from pipeline.training.recipes import Recipe
@@ -109,7 +109,7 @@ class FeatureCache:
         side = self._spec.grid
         targets = encode(objects, side, self._recipe.radius)
         for field in targets:
-            _deal(field.unflatten(1, (side, side)), pieces)
+            deal(field.unflatten(1, (side, side)).numpy(), pieces)
         return Batch(self.load(images, views, dtype, pieces), targets)
 
     def _view(self, image: Labelled, number: int) -> View:
@@ -141,11 +141,6 @@ class FeatureCache:
                     "move LOOKONCE_CACHE."
                 ) from error
         return image
-
-
-def _deal(cells: Tensor, pieces: Pieces) -> None:
-    for shift, (left, top, right, bottom) in enumerate(pieces):
-        cells[:, top:bottom, left:right] = cells[:, top:bottom, left:right].roll(-shift, 0)
 
 
 def _in_eight_bits(features: Array) -> bytes:

@@ -118,18 +118,16 @@ def plan_training(
     """`settings` are those that `choose_settings` gives."""
     assert settings.recipe and settings.views
     torch.manual_seed(settings.seed)
-    is_new_pyramid = (settings.recipe, settings.head) == ("tuned", "pyramid")
-    dense = is_new_pyramid and is_dense(train, settings.input_size or DEFAULT_INPUT_SIZE)
+    dense = _is_tuned_pyramid(settings) and is_dense(
+        train, settings.input_size or DEFAULT_INPUT_SIZE
+    )
     if parent:
         network, pretrained = extended_network(parent, settings.recipe, train.classes), True
     else:
         network, pretrained = new_network(
             settings, settings.recipe, train.classes, train.usual_object_size, votes=dense
         )
-    schedule = _schedule(settings, network, pretrained, train, workers)
-    schedule = replace(
-        schedule, muon=is_new_pyramid, mosaic=schedule.mosaic or dense, balanced=dense
-    )
+    schedule = _schedule(settings, network, pretrained, train, workers, dense)
     is_published = parent.needs_trunk if parent else network.spec.architecture["kind"] == "detr"
     if settings.head_only and (schedule.unfreeze or not pretrained or not is_published):
         raise UsageError("--head-only needs the published detr trunk, frozen. Leave it out.")
@@ -165,8 +163,17 @@ def plan_training(
     )
 
 
+def _is_tuned_pyramid(settings: TrainSettings) -> bool:
+    return (settings.recipe, settings.head) == ("tuned", "pyramid")
+
+
 def _schedule(
-    settings: TrainSettings, network: Network, pretrained: bool, train: Dataset, workers: int
+    settings: TrainSettings,
+    network: Network,
+    pretrained: bool,
+    train: Dataset,
+    workers: int,
+    dense: bool,
 ) -> Schedule:
     assert settings.recipe and settings.batch_size and settings.epochs
     if workers > len(train):
@@ -185,7 +192,9 @@ def _schedule(
         unfreeze=min(stages, unfreeze),
         pretrained=pretrained,
         seed=settings.seed,
-        mosaic=tunes_trunk,
+        muon=_is_tuned_pyramid(settings),
+        mosaic=tunes_trunk or dense,
+        balanced=dense,
         moving_average=tunes_trunk,
     )
 
