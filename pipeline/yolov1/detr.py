@@ -13,7 +13,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.models import resnet50
+
+from pipeline.yolov1.resnet import resnet50_stages
 
 WIDTH = 256
 STRIDE, FINE_STRIDE = 32, 16
@@ -116,14 +117,9 @@ class FineTrunk(nn.Sequential):
 
 def build(normalise: nn.Module, input_size: int, stride: int, encoder_layers: int) -> nn.Sequential:
     """Gives CHANNELS[stride] features for each `stride` pixels."""
-    resnet = resnet50()
     stages = OrderedDict(
         normalise=normalise,
-        stem=nn.Sequential(resnet.conv1, resnet.bn1, resnet.relu, resnet.maxpool),
-        layer1=resnet.layer1,
-        layer2=resnet.layer2,
-        layer3=resnet.layer3,
-        layer4=resnet.layer4,
+        **resnet50_stages(),
         encoder=Encoder(input_size // STRIDE, encoder_layers),
     )
     return FineTrunk(stages) if stride == FINE_STRIDE else nn.Sequential(stages)
