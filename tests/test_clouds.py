@@ -53,7 +53,7 @@ def test_files_keep_their_names_and_versions(cloud, monkeypatch):
     with pytest.raises(StorageError, match="does not exist"):
         storage.read(entry.uri)
 
-    monkeypatch.setattr("pipeline.storage.clouds.IN_MEMORY_BYTES", 1000)
+    monkeypatch.setattr("pipeline.storage.remote.RemoteStore.IN_MEMORY_BYTES", 1000)
     storage.write(f"{cloud}/large.bin", data := os.urandom(9 << 20))
     with storage.open_seekable(storage.stat(f"{cloud}/large.bin")) as file:
         file.seek(5_000_000)

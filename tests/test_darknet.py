@@ -16,7 +16,6 @@ from pipeline.detectors.catalogue import open_model
 from pipeline.detectors.graph import as_network_input, detector
 from pipeline.detectors.processing import processing_of
 from pipeline.workflows.models import import_darknet
-from pipeline.yolov1.assignment import Objects
 from pipeline.yolov1.darknet_cfg import parse_cfg
 from pipeline.yolov1.darknet_layers import paper_layers, tiny_layers
 from pipeline.yolov1.darknet_weights import darknet_order
@@ -27,6 +26,7 @@ from pipeline.yolov1.weights import empty_network
 from tests.conftest import require
 from tests.support import darknet
 from tests.support.boxes import from_cxcywh
+from tests.support.models import certain
 from tests.support.results import table
 from tests.support.scenes import encoded, put, scene, voc_xml
 
@@ -93,7 +93,7 @@ def test_the_loss_has_darknets_gradient(tmp_path):
         import_darknet(files[0], tmp_path / "after.weights", tmp_path / "a").path
     )
 
-    targets = encode([Objects.certain(from_cxcywh(cxcywh), labels)], 3)
+    targets = encode([certain(from_cxcywh(cxcywh), labels)], 3)
     sum(paper_loss(network(torch.from_numpy(image)), targets, network.spec).values()).backward()
     for ours, stepped in zip(network.parameters(), after.parameters(), strict=True):
         assert ours.grad.abs().max() > 1e-3

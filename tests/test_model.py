@@ -17,7 +17,6 @@ from pipeline.detectors.catalogue import open_model
 from pipeline.detectors.processing import Stretched
 from pipeline.detectors.yolov1 import YoloV1Model
 from pipeline.yolov1 import trunk
-from pipeline.yolov1.assignment import Objects
 from pipeline.yolov1.files import BUNDLED, FORMAT_VERSION, open_model_file
 from pipeline.yolov1.grid import cell_corners, decode, encode
 from pipeline.yolov1.losses import paper_loss, tuned_loss
@@ -25,7 +24,7 @@ from pipeline.yolov1.nms import suppress
 from pipeline.yolov1.spec import ModelCard, ModelSpec
 from pipeline.yolov1.weights import save_network
 from tests.support.boxes import from_cxcywh, from_xywh
-from tests.support.models import colour_network
+from tests.support.models import certain, colour_network
 from tests.support.scenes import put
 
 seeds = st.integers(0, 10_000)
@@ -62,7 +61,7 @@ def test_a_grid_that_holds_its_targets_decodes_to_them_at_no_loss(
 ):
     random, spec = np.random.default_rng(seed), spec_of(side, boxes, classes)
     truth, labels = some_boxes(random, 3), random.integers(classes, size=3)
-    targets = encode([Objects.certain(truth, labels)], side, radius)
+    targets = encode([certain(truth, labels)], side, radius)
     occupied, wanted = (
         targets.classes[0] >= 0,
         torch.tensor(box.to_cxcywh(targets.boxes[0].numpy())),
@@ -83,7 +82,7 @@ def test_a_grid_that_holds_its_targets_decodes_to_them_at_no_loss(
 
 def test_a_centre_on_the_far_edge_stays_in_the_grid_and_the_smaller_object_wins_a_cell():
     boxes = box.as_boxes([[0.9, 0.9, 1.1, 1.1], [0, 0, 0.4, 0.4], [0.1, 0.1, 0.3, 0.3]])
-    assert encode([Objects.certain(boxes, np.arange(3))], 2).classes.tolist() == [[2, -1, -1, 0]]
+    assert encode([certain(boxes, np.arange(3))], 2).classes.tolist() == [[2, -1, -1, 0]]
 
 
 @given(seeds, st.sampled_from([np, torch]))
@@ -131,9 +130,7 @@ def test_voting_averages_a_box_with_its_strong_neighbours_on_either_runner(seed)
 def test_the_papers_loss_term_by_term():
     # The second box is the truth at half its width, for an IoU of 0.5. The first is far off.
     grid = torch.tensor([0.1, 0.1, 0.1, 0.1, 0.2, 0.55, 0.5, 0.18**0.5, 0.6, 0.9, 0.3, 0.8])
-    targets = encode(
-        [Objects.certain(from_cxcywh(box.as_boxes([0.5, 0.5, 0.36, 0.36])), np.array([1]))], 1
-    )
+    targets = encode([certain(from_cxcywh(box.as_boxes([0.5, 0.5, 0.36, 0.36])), np.array([1]))], 1)
     terms = paper_loss(grid.view(1, 1, 1, -1), targets, spec_of(1, 2, 2))
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
         {
@@ -156,7 +153,7 @@ def test_losses_are_finite_for_any_prediction(seed, scale, objects, is_paper):
     grid = torch.tensor(
         scale * random.normal(size=(1, 3, 3, 12)), dtype=torch.float32, requires_grad=True
     )
-    targets = encode([Objects.certain(some_boxes(random, objects), np.zeros(objects, int))], 3)
+    targets = encode([certain(some_boxes(random, objects), np.zeros(objects, int))], 3)
     loss = sum((paper_loss if is_paper else tuned_loss)(grid, targets, spec).values())
     loss.backward()
     assert loss.isfinite() and grid.grad.isfinite().all()

@@ -18,7 +18,9 @@ from pipeline.inputs.finding import find_input
 from pipeline.inputs.sources import group_sources
 from pipeline.report.page import write_report
 from pipeline.storage.parquet import BOX_COLUMNS
-from pipeline.training.dataset import Dataset, hold_out, refuse_overlap, survey
+from pipeline.training.dataset import Dataset
+from pipeline.training.division import hold_out, refuse_overlap
+from pipeline.training.survey import survey
 from pipeline.workflows.promote import promote
 from tests.support.boxes import from_xywh
 from tests.support.models import save_colour_model

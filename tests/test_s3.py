@@ -125,7 +125,7 @@ def test_errors_keep_the_stores_words_and_give_the_right_advice(bucket, proxy):
 
 
 def test_every_write_carries_the_checksum_that_object_lock_asks_for(bucket, proxy, monkeypatch):
-    monkeypatch.setattr("pipeline.storage.s3.IN_MEMORY_BYTES", MIB)
+    monkeypatch.setattr("pipeline.storage.remote.RemoteStore.IN_MEMORY_BYTES", MIB)
     large = random.Random(0).randbytes(9 * MIB)
     storage.write(f"{bucket}/empty", b""), storage.write(f"{bucket}/large", large)
     sent = {r.headers["Content-MD5"] for r in proxy.requests if r.method == "PUT"}
@@ -200,7 +200,7 @@ def test_only_what_is_read_of_a_large_object_is_fetched(bucket, proxy, monkeypat
         for number in range(60):
             zipped.writestr(str(number), bytes([number]) * 100_000)
     storage.write(uri := f"{bucket}/a.zip", buffer.getvalue())
-    monkeypatch.setattr("pipeline.storage.s3.IN_MEMORY_BYTES", MIB)
+    monkeypatch.setattr("pipeline.storage.remote.RemoteStore.IN_MEMORY_BYTES", MIB)
     with storage.open_seekable(storage.stat(uri)) as file:
         zipped = zipfile.ZipFile(file)
         assert zipped.read("25") == bytes([25]) * 100_000

@@ -26,7 +26,7 @@ from pipeline.training.augment import (
     view_pixels,
 )
 from pipeline.training.checkpoint import restore_checkpoint, save_checkpoint
-from pipeline.training.dataset import hold_out, refuse_overlap
+from pipeline.training.division import hold_out, refuse_overlap
 from pipeline.training.examples import balanced_order, labelled
 from pipeline.training.features import FeatureCache
 from pipeline.training.initial import extended_network
@@ -38,7 +38,7 @@ from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import Targets, encode
 from pipeline.yolov1.losses import tuned_loss
 from pipeline.yolov1.spec import ModelCard
-from tests.support.models import colour_network
+from tests.support.models import certain, colour_network
 from tests.support.scenes import COLOURS, encoded, labelled_files, put, scene
 from tests.support.training import batch_of, learner_for, real_photos, surveyed
 
@@ -55,7 +55,7 @@ def test_a_views_boxes_follow_its_pixels(seed, draw_view):
     picture = Image.new("RGB", (200, 100))
     picture.paste((255, 255, 255), (50, 40, 120, 70))
     view = draw_view(np.random.default_rng(seed))
-    white = Objects.certain(box.as_boxes([0.25, 0.4, 0.6, 0.7]), np.zeros(1))
+    white = certain(box.as_boxes([0.25, 0.4, 0.6, 0.7]), np.zeros(1))
     boxes = view_objects(view, white).boxes
     bright = Image.fromarray(
         view_pixels(view._replace(colour=None), picture, 128)[..., 0] > 150
@@ -69,7 +69,7 @@ def test_a_mosaics_boxes_follow_its_pixels(seed):
     pixels, objects = np.zeros((5, 64, 64, 3), np.uint8), []
     for n, (x, y) in enumerate(random.integers(0, 40, (5, 2))):
         pixels[n, y : y + 24, x : x + 20] = n + 1
-        objects.append(Objects.certain(box.as_boxes([x, y, x + 20, y + 24]) / 64, np.array([n])))
+        objects.append(certain(box.as_boxes([x, y, x + 20, y + 24]) / 64, np.array([n])))
     mixed, shown = mosaic(pixels, objects, random)
     assert np.bincount(mixed.ravel()).tolist() == np.bincount(pixels.ravel()).tolist()
     assert any(len(own.classes) for own in shown)

@@ -18,10 +18,10 @@ from pipeline.training.retention import retention_loss
 from pipeline.training.settings import TrainSettings
 from pipeline.training.standing import START, Standing
 from pipeline.training.stream import epoch_draws
-from pipeline.yolov1.assignment import EMPTY, IGNORED, Objects
+from pipeline.yolov1.assignment import EMPTY, IGNORED
 from pipeline.yolov1.files import open_model_file
 from pipeline.yolov1.grid import encode
-from tests.support.models import colour_network
+from tests.support.models import certain, colour_network
 from tests.support.results import table
 from tests.support.scenes import encoded, labelled_files, put, scene, shard, voc_xml
 from tests.support.training import SMALL, Listener, surveyed, train_in_process
@@ -185,7 +185,7 @@ def test_unshown_classes_are_held_where_the_starting_model_saw_them():
     start = torch.zeros(1, 2, 2, spec.depth)
     start[0, :, :, 4] = torch.tensor([[3, 3], [3, -9]])
     start[0, :, :, 5:] = 20 * torch.eye(3)[torch.tensor([[0, 0], [1, 0]])]
-    targets = encode([Objects.certain(np.array([[0, 0, 0.5, 0.5]]), np.array([1]))], 2)
+    targets = encode([certain(np.array([[0, 0, 0.5, 0.5]]), np.array([1]))], 2)
 
     def pull(grid):
         loss, rest = retention_loss(grid.requires_grad_(), start, targets, spec, unshown=(0,))

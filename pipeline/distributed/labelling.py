@@ -40,10 +40,11 @@ def labelling_workers(
     progress: Progress,
 ) -> Iterator["Workers"]:
     """Connect to Ray, wait for a first node if none is up, and plan a pool that suits `tasks`."""
-    model.pin(progress)
+    files = model.pin(progress)
     with connected(verbose), ray_failures_explained(verbose):
         pool = labelling_pool(first_capacity(device, progress), device, workers, _units_in(tasks))
-        yield Workers(model, pool, model.choose_precision(pool.device, precision), progress)
+        precision = model.choose_precision(pool.device, precision)
+        yield Workers(model, files, pool, precision, progress)
 
 
 class Workers:
@@ -53,9 +54,16 @@ class Workers:
     node is gone for good. They are done in a further round, one at a time to an actor.
     """
 
-    def __init__(self, model: Model, pool: Pool, precision: Precision, progress: Progress) -> None:
+    def __init__(
+        self,
+        model: Model,
+        files: Sequence[str],
+        pool: Pool,
+        precision: Precision,
+        progress: Progress,
+    ) -> None:
         self.device, self.precision, self.most_at_once = pool.device, precision, 0
-        self._model, self._pool, self._progress = model, pool, progress
+        self._model, self._files, self._pool, self._progress = model, files, pool, progress
         self._vigil = Vigil("GPU" if pool.gpus else "CPU", progress)
 
     def label(self, tasks: Sequence[Task], job: Job) -> Iterator[Outcome]:
@@ -65,7 +73,7 @@ class Workers:
             setup = Setup(
                 job=job,
                 model=self._model,
-                files=ShippedFiles.of(self._model.pin()),
+                files=ShippedFiles.of(self._files),
                 pool=self._pool,
                 precision=self.precision,
                 environment=DriverEnvironment.capture(),

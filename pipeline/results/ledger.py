@@ -13,11 +13,12 @@ from pipeline.results.tables import UNIT_TABLES
 from pipeline.results.units import Unit, table_file
 from pipeline.storage import parquet
 from pipeline.storage.lease import STATE_FOLDER
+from pipeline.storage.local import PARTIAL_NAME
 
 _TYPES = {str: pa.large_string(), int: pa.int64(), float: pa.float64()}
 _COLUMNS = {field.name: _TYPES[field.type] for field in fields(Unit)}  # type: ignore[index]
 _SCHEMA = parquet.schema_of(FORMAT_VERSION, **_COLUMNS)
-_OUR_FILE = re.compile(r"[0-9a-f]{24}\.parquet|\.[0-9a-f]{32}\.partial")
+_OUR_FILE = re.compile(r"[0-9a-f]{24}\.parquet|" + PARTIAL_NAME)
 
 
 class Ledger:

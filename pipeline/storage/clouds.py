@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
-from io import BufferedReader, BytesIO
 from typing import IO, Any
 
 from obstore import exceptions as obstore_errors
@@ -19,10 +18,9 @@ from pipeline.core.limits import MIB
 from pipeline.core.threads import threaded_map
 from pipeline.storage.files import without_secrets
 from pipeline.storage.lease import STATE_FOLDER
-from pipeline.storage.ranged import RangedFile
+from pipeline.storage.remote import RemoteStore
 from pipeline.storage.store import Entry, changed_meanwhile
 
-IN_MEMORY_BYTES = 64 * MIB
 RETRY: Any = {
     "max_retries": 8,
     "retry_timeout": timedelta(seconds=120),
@@ -44,7 +42,7 @@ _CONNECTION_STRING = {
 }
 
 
-class CloudStore:
+class CloudStore(RemoteStore):
     """One bucket or container."""
 
     def __init__(self, bucket: str) -> None:
@@ -76,30 +74,18 @@ class CloudStore:
             file.write(self._get(entry.uri, entry.version, {"range": (start, end)}))
 
     @contextmanager
-    def open_seekable(self, entry: Entry) -> Iterator[IO[bytes]]:
-        if entry.size <= IN_MEMORY_BYTES:
-            yield BytesIO(self.read(entry.uri, entry.version))
-            return
-        with BufferedReader(RangedFile(entry.size, partial(self.fetch, entry))) as file:
-            yield file
-
-    @contextmanager
     def writing(self, uri: str) -> Iterator[IO[bytes]]:
-        with tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+        with tempfile.SpooledTemporaryFile(self.IN_MEMORY_BYTES) as file:
             yield file
-            is_small = file.tell() <= IN_MEMORY_BYTES
+            is_small = file.tell() <= self.IN_MEMORY_BYTES
             file.seek(0)
             content = file.read() if is_small else iter(partial(file.read, 8 * MIB), b"")
             with self._explained("write", uri):
                 self._client.put(self._key(uri), content, use_multipart=not is_small)
 
-    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
-        for _ in threaded_map(lambda named: self._write(*named), files):
-            pass
-
     def move(self, source: str, destination: str) -> None:
         """Through this machine: Azure may finish a copy after it has answered."""
-        self._write(destination, self.read(source, None))
+        self.write(destination, self.read(source, None))
         self.delete([source])
 
     def delete(self, uris: Sequence[str]) -> None:
@@ -114,10 +100,6 @@ class CloudStore:
         options = options | ({"if_match": f'"{version}"'} if version else {})
         with self._explained("read", uri):
             return bytes(self._client.get(self._key(uri), options=options).bytes())
-
-    def _write(self, uri: str, data: bytes) -> None:
-        with self.writing(uri) as file:
-            file.write(data)
 
     def _key(self, uri: str) -> str:
         return uri[len(self._top) :]

@@ -5,14 +5,13 @@ import re
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache, partial
-from io import BufferedReader
+from functools import lru_cache
 from typing import IO
 
 from pipeline.core.errors import StorageError, UsageError
 from pipeline.storage.local import LocalStore
-from pipeline.storage.ranged import RangedFile
-from pipeline.storage.store import Entry, RemoteStore, Store
+from pipeline.storage.remote import RemoteStore
+from pipeline.storage.store import Entry, Store
 
 PathLike = str | os.PathLike[str]
 
@@ -105,7 +104,7 @@ def open_in_part(entry: Entry) -> AbstractContextManager[IO[bytes]]:
     """As `open_seekable`, but even of a small object only the parts that are read are fetched."""
     if not is_remote(entry.uri):
         return open_seekable(entry)
-    return BufferedReader(RangedFile(entry.size, partial(_remote_store(entry.uri).fetch, entry)))
+    return _remote_store(entry.uri).open_in_part(entry)
 
 
 def writing(uri: str) -> AbstractContextManager[IO[bytes]]:
@@ -135,7 +134,11 @@ def delete(uris: Sequence[str]) -> None:
 
 
 def aws_settings() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    return _variables("AWS_")
+
+
+def _variables(*prefixes: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if name.startswith(prefixes)}
 
 
 def _store(uri: str) -> Store:
@@ -146,9 +149,7 @@ def _remote_store(uri: str) -> RemoteStore:
     with _making_client:  # or each of a pool's threads would spend a second making its own
         if uri.startswith("s3://"):
             return _s3_store(tuple(aws_settings().items()))
-        settings = [
-            item for item in os.environ.items() if item[0].startswith(("AZURE_", "GOOGLE_"))
-        ]
+        settings = _variables("AZURE_", "GOOGLE_").items()
         return _cloud_store("/".join(uri.split("/", 3)[:3]), tuple(settings))
 
 

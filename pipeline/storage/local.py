@@ -11,6 +11,9 @@ from typing import IO
 from pipeline.core.errors import DeniedError, StorageError
 from pipeline.storage.store import Entry, changed_meanwhile
 
+#: The name of a file that is still being written, as a pattern.
+PARTIAL_NAME = r"\.[0-9a-f]{32}\.partial"
+
 
 class LocalStore:
     def stat(self, uri: str) -> Entry | None:

@@ -6,10 +6,10 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from io import BufferedReader, BytesIO
+from io import BytesIO
 from itertools import groupby
 from typing import IO, Any
 
@@ -21,12 +21,11 @@ from urllib3.exceptions import HTTPError
 
 from pipeline.core.limits import MIB
 from pipeline.core.threads import chunks, threaded_map
-from pipeline.storage.ranged import RangedFile
+from pipeline.storage.remote import RemoteStore
 from pipeline.storage.s3_errors import explained, status_of
 from pipeline.storage.s3_outage import ATTEMPTS, Outage, pause
 from pipeline.storage.store import Entry
 
-IN_MEMORY_BYTES = 64 * MIB
 _CUT_STREAM = (aws.IncompleteReadError, aws.ResponseStreamingError, aws.ReadTimeoutError, HTTPError)
 
 
@@ -35,7 +34,7 @@ def has_credentials() -> bool:
         return boto3.Session().get_credentials() is not None
 
 
-class S3Store:
+class S3Store(RemoteStore):
     def __init__(self) -> None:
         with explained("reach", "S3"):
             session = boto3.Session()
@@ -88,37 +87,22 @@ class S3Store:
         return buffer.getvalue()
 
     def fetch(self, entry: Entry, file: IO[bytes], start: int, end: int) -> None:
-        """Write that range of the object to `file`, at its current position."""
         self._download(entry.uri, entry.version, file, start, end)
-
-    @contextmanager
-    def open_seekable(self, entry: Entry) -> Iterator[IO[bytes]]:
-        if entry.size <= IN_MEMORY_BYTES:
-            yield BytesIO(self.read(entry.uri, entry.version))
-            return
-        fetch = partial(self.fetch, entry)
-        with explained("read", entry.uri), BufferedReader(RangedFile(entry.size, fetch)) as file:
-            yield file
 
     @contextmanager
     def writing(self, uri: str) -> Iterator[IO[bytes]]:
         bucket, key = _split(uri)
-        with self._asking("write", uri), tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+        with (
+            self._asking("write", uri),
+            tempfile.SpooledTemporaryFile(self.IN_MEMORY_BYTES) as file,
+        ):
             yield file
-            small = file.tell() <= IN_MEMORY_BYTES
+            small = file.tell() <= self.IN_MEMORY_BYTES
             file.seek(0)
             if small:
                 self._client.put_object(Bucket=bucket, Key=key, Body=file.read())
             else:
                 self._client.upload_fileobj(file, bucket, key)
-
-    def write_many(self, files: Iterable[tuple[str, bytes]]) -> None:
-        def write(uri: str, data: bytes) -> None:
-            with self.writing(uri) as file:
-                file.write(data)
-
-        for _ in threaded_map(lambda named: write(*named), files):
-            pass
 
     def move(self, source: str, destination: str) -> None:
         """Copy within the server, then delete. One request copies up to 5 GB."""

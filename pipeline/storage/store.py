@@ -34,10 +34,5 @@ class Store(Protocol):
     def delete(self, uris: Sequence[str]) -> None: ...
 
 
-class RemoteStore(Store, Protocol):
-    def fetch(self, entry: Entry, file: IO[bytes], start: int, end: int) -> None:
-        """Write that range of the object to `file`."""
-
-
 def changed_meanwhile(uri: str) -> str:
     return f"{uri} changed while it was being read. Run again once it is complete."

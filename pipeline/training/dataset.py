@@ -1,33 +1,24 @@
-"""Which images train and which validate, decided from one pass over the input."""
+"""A set of usable images: what is known of each, and how to read them again."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, groupby
+from itertools import groupby
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.annotations.account import LabelAccount
 from pipeline.annotations.named import NamedLabels
-from pipeline.annotations.pairing import LabelOwners
-from pipeline.core import boxes as box
-from pipeline.core.digest import content_hash, fingerprint
-from pipeline.core.errors import ImageError, UsageError
-from pipeline.core.names import counted, distinct_classes, printable
-from pipeline.core.pictures import open_image
-from pipeline.core.provenance import original_hash
+from pipeline.core.digest import fingerprint
+from pipeline.core.names import distinct_classes, printable
 from pipeline.core.records import Sample
 from pipeline.inputs.slices import read_samples
 from pipeline.inputs.sources import Source
-from pipeline.storage import name_of
-from pipeline.training.examples import has_area
 from pipeline.training.lessons import Lessons
 from pipeline.training.sampling import is_loose
 from pipeline.training.tiles import tiles_of
-from pipeline.yolov1.assignment import LIKELY
 
 Group = tuple[Source, ...]
 
@@ -89,7 +80,7 @@ class Dataset:
     def object_size(self) -> float:
         """The typical side of the class with the smallest objects, as a share of the image's."""
         pairs = ((name, median(own)) for r in self.records for name, own in r.sizes.items())
-        return min(map(median, _by_class(pairs).values()), default=1)
+        return min(map(median, by_class(pairs).values()), default=1)
 
     @property
     def small_object_size(self) -> float:
@@ -97,7 +88,7 @@ class Dataset:
         pairs = (
             (name, side) for r in self.records for name, own in r.sizes.items() for side in own
         )
-        return min((float(np.quantile(own, 0.25)) for own in _by_class(pairs).values()), default=1)
+        return min((float(np.quantile(own, 0.25)) for own in by_class(pairs).values()), default=1)
 
     @property
     def version(self) -> str:
@@ -142,129 +133,8 @@ class Dataset:
                     yield from tiles_of(sample, self.tile, parts) if any(parts) else ()
 
 
-def survey(
-    numbered: tuple[int, Group],
-    labels: NamedLabels | None,
-    accept_model_labels: bool,
-    lessons: Lessons | None = None,
-    tile: int = 0,
-) -> tuple[list[Record], Counter[str], LabelAccount]:
-    """The usable images of one group, a count of what was left out, and its label files' fate."""
-    number, group = numbered
-    records: list[Record] = []
-    remarks: Counter[str] = Counter()
-    account = LabelAccount()
-    for sample in read_samples(group, labels, account, lessons.objects if lessons else ()):
-        if lessons:
-            if sample.image not in lessons.objects:
-                continue
-            sample = lessons.given_to(sample)
-        if sample.truth is None:
-            remarks["an image without labels was left out"] += 1
-            continue
-        if sample.truth.model_labelled and not accept_model_labels:
-            raise UsageError(
-                f"The labels of {sample.image} are an unreviewed lookonce export. "
-                "Have them corrected, or train on them as they are with --accept-model-labels."
-            )
-        try:
-            _, geometry = sample.picture.decode(at_least=1)
-        except ImageError:
-            remarks["an unreadable image was left out"] += 1
-            continue
-        truth, adjustments = sample.truth.fitted(geometry)
-        remarks.update(adjustments)
-        remarks["a box without area was left out"] += int((~has_area(truth.boxes)).sum())
-        whole = _record(number, sample, original_hash(sample.data), taught=lessons is not None)
-        tiles = (
-            _record(number, piece, whole.original, whole.model_labelled)._replace(part=part)
-            for part, piece in enumerate(tiles_of(sample, tile) if tile else (), 1)
-        )
-        records.append(whole._replace(tiles=tuple(tiles)))
-    return records, +remarks, account
-
-
-def _record(group: int, sample: Sample, original: str, taught: bool) -> Record:
-    assert sample.truth is not None
-    _, geometry = open_image(sample.data)
-    truth, _ = sample.truth.fitted(geometry)
-    sides = (box.area(truth.boxes) / (geometry.width * geometry.height)) ** 0.5
-    learnt = [
-        (found.class_name, float(side))
-        for found, side in compress(zip(truth.objects, sides, strict=True), has_area(truth.boxes))
-        if not found.crowd and found.certainty >= LIKELY
-    ]
-    return Record(
-        group=group,
-        image=sample.image,
-        hash=content_hash(sample.data),
-        original=original,
-        labels_version=truth.version,
-        label_id=sample.label_id,
-        sizes=_by_class(learnt),
-        side=max(geometry.width, geometry.height),
-        model_labelled=truth.model_labelled or taught,
-        video=name_of(sample.source) if sample.frame else "",
-    )
-
-
-def _by_class(pairs: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
+def by_class(pairs: Iterable[tuple[str, float]]) -> dict[str, list[float]]:
     values = defaultdict(list)
     for name, value in pairs:
         values[name].append(value)
     return dict(values)
-
-
-def divide(datasets: Sequence[Dataset], everything_else: bool) -> tuple[Dataset, Dataset]:
-    """Training and validation images. With `everything_else`, the first set holds the second."""
-    training, validation = hold_out(datasets[0]) if len(datasets) == 1 else datasets
-    if everything_else:
-        held = {record.image for record in validation.records}
-        training = training.only(record for record in training.records if record.image not in held)
-    if not training:
-        raise UsageError("--val-split leaves no images to train on. Pick a smaller split.")
-    if not training.objects:
-        raise UsageError(
-            "No training image has a usable box: the only ones are in the images held out for "
-            "validation. Add more images that show the objects."
-        )
-    refuse_overlap(training, validation)
-    return training, validation
-
-
-def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset]:
-    """Split off a tenth by content, so copies stay together and a growing set keeps its split.
-
-    Neighbouring frames are nearly copies, so a video stays whole. A lone one gives up its end.
-    """
-
-    def family(record: Record) -> str:
-        return fingerprint(record.video) if record.video else record.original
-
-    records, families = dataset.records, set(map(family, dataset.records))
-    if len(families) == 1 and len(records) > 1 and records[0].video:
-        edge = len(records) - max(1, len(records) // 10)
-        return dataset.only(records[:edge]), dataset.only(records[edge:])
-    if len(families) < 2:
-        raise UsageError("One image cannot both train and validate. Give more images.")
-    held = {name for name in families if int(name, 16) % 10 == 0}
-    if not held or held == families:
-        held = {min(families)}
-    train = dataset.only(record for record in records if family(record) not in held)
-    return train, dataset.only(record for record in records if family(record) in held)
-
-
-def refuse_shared_labels(datasets: Iterable[Dataset]) -> None:
-    owners = LabelOwners()
-    for dataset in datasets:
-        for record in dataset.records:
-            owners.claim(record.label_id, record.image, record.hash)
-
-
-def refuse_overlap(train: Dataset, validation: Dataset) -> None:
-    trained = {record.original: record.image for record in train.records}
-    if shared := [record for record in validation.records if record.original in trained]:
-        raise UsageError(
-            f"Training and validation share {counted(len(shared), 'image')}, such as "
-            f"{trained[shared[0].original]} and {shared[0].image}. Remove them from one of the two."
-        )

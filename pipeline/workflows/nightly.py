@@ -23,8 +23,10 @@ from pipeline.results.history import recent_runs
 from pipeline.results.runs import Run, refuse_foreign_files
 from pipeline.storage.files import PathLike
 from pipeline.storage.lease import STATE_FOLDER
-from pipeline.workflows.detect import DetectSettings, detect, find_all, label, start_run
+from pipeline.workflows.detect import detect
+from pipeline.workflows.detect_settings import DetectSettings
 from pipeline.workflows.places import require_lasting_input
+from pipeline.workflows.updating import find_all, label, start_run
 
 RECENT_NIGHTS = 14
 _RUNS_TO_READ = 200

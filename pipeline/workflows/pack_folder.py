@@ -15,10 +15,11 @@ from pipeline.core.progress import Progress
 from pipeline.inputs.packs import UNFINISHED_PACK
 from pipeline.storage.documents import read_document, write_document
 from pipeline.storage.lease import STATE_FOLDER, check_held, exclusive
+from pipeline.storage.local import PARTIAL_NAME
 
 FORMAT_VERSION = 1
 _SHARD = re.compile(r"shard-\d{6,}\.tar")
-_SCRATCH = re.compile(r"\.shard-\d{6,}\.json|\.[0-9a-f]{32}\.partial")
+_SCRATCH = re.compile(r"\.shard-\d{6,}\.json|" + PARTIAL_NAME)
 _BY_NOTE, _SETS = ("notes", "examples"), ("named_fitted", "named_outranked")  # of `LabelAccount`
 
 

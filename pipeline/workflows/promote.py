@@ -23,7 +23,8 @@ from pipeline.storage.files import PathLike
 from pipeline.storage.lease import check_held, exclusive
 from pipeline.storage.registry import Registry, Version
 from pipeline.workflows.calibrate import fit_from_output
-from pipeline.workflows.detect import DetectSettings, detect_with
+from pipeline.workflows.detect import detect_with
+from pipeline.workflows.detect_settings import DetectSettings
 from pipeline.workflows.places import lasting_folder
 
 

@@ -22,8 +22,10 @@ from pipeline.results.runs import Run
 from pipeline.training.dataset import Dataset
 from pipeline.training.lessons import FOUND_SCORE, LEAST_SCORE, Lessons, choose_cuts
 from pipeline.training.sampling import Candidate, candidates_in, draw_sample, sources_to_sample
-from pipeline.workflows.detect import DetectSettings, UnfinishedError, label, start_run
+from pipeline.workflows.detect import UnfinishedError
+from pipeline.workflows.detect_settings import DetectSettings
 from pipeline.workflows.training_folder import claim_output
+from pipeline.workflows.updating import label, start_run
 
 _MOST_RESUMES = 100
 

@@ -16,11 +16,13 @@ from pipeline.storage.files import PathLike
 from pipeline.storage.lease import exclusive
 from pipeline.storage.registry import MODEL_FILE
 from pipeline.training.choices import choose_settings, fixed_settings
-from pipeline.training.dataset import Dataset, divide, refuse_shared_labels, survey
+from pipeline.training.dataset import Dataset
+from pipeline.training.division import divide, refuse_shared_labels
 from pipeline.training.history import checkpoint_uri
 from pipeline.training.lessons import Lessons
 from pipeline.training.sampling import DEFAULT_SAMPLE
 from pipeline.training.settings import HeadName, RecipeName, TrainSettings
+from pipeline.training.survey import survey
 from pipeline.workflows import training_folder
 from pipeline.workflows.places import lasting_folder, require_lasting_input
 from pipeline.workflows.teach import Showing, Teaching

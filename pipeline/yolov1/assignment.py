@@ -23,10 +23,6 @@ class Objects(NamedTuple):
     classes: Array  # [K] class numbers, or `CROWD`
     certainty: Array  # [K]
 
-    @classmethod
-    def certain(cls, boxes: Array, classes: Array) -> "Objects":
-        return cls(boxes, classes, np.ones(len(classes)))
-
     def only(self, kept: Array) -> "Objects":
         return Objects(*(column[kept] for column in self))
 

@@ -5,12 +5,18 @@ import torch
 
 from pipeline.detectors.graph import detector
 from pipeline.detectors.quantise import calibration_of, observe
+from pipeline.yolov1.assignment import Objects
 from pipeline.yolov1.networks import Network
 from pipeline.yolov1.spec import ModelCard, ModelSpec
 from pipeline.yolov1.weights import save_network
 
 COLOURS = ("red", "green", "blue")
 GRID = 4
+
+
+def certain(boxes, classes):
+    """Objects as people label them."""
+    return Objects(boxes, classes, np.ones(len(classes)))
 
 
 def _conv(size, filters):

@@ -12,12 +12,13 @@ from pipeline.distributed.pools import Pool
 from pipeline.inputs.finding import find_input
 from pipeline.inputs.slices import read_input
 from pipeline.inputs.sources import group_sources
-from pipeline.training.dataset import Dataset, survey
+from pipeline.training.dataset import Dataset
 from pipeline.training.examples import labelled
 from pipeline.training.initial import new_network
 from pipeline.training.loop import Batch, Learner, Schedule
 from pipeline.training.recipes import RECIPES
 from pipeline.training.settings import TrainSettings
+from pipeline.training.survey import survey
 from pipeline.training.worker import run_worker
 from pipeline.yolov1.assignment import assign_cells
 from pipeline.yolov1.darknet_cfg import VOC_CLASSES
