@@ -88,10 +88,13 @@ class EngineDetector:
         self.side, self.run = file.spec.input_size, OpenVinoRunner(compiled_detector(file), 1)
 
     def __call__(self, batch: dict) -> dict:
-        from pipeline.yolov1.nms import suppress
+        from pipeline.yolov1.nms import survivors
 
-        outputs = (self.run(resized(data, self.side)[None]) for data in batch["jpg"])
-        counts = [len(suppress(boxes, scores, 0.2, 0.5)[0]) for boxes, scores in outputs]
+        counts = []
+        for data in batch["jpg"]:
+            [boxes], [scores] = self.run(resized(data, self.side)[None])
+            cells, labels = np.nonzero(scores >= 0.2)
+            counts.append(len(survivors(boxes[cells], scores[cells, labels], labels, 0.5)))
         return {"boxes": np.array(counts), **finished_now(len(counts))}
 
 

@@ -11,15 +11,15 @@ from PIL import Image
 import pipeline
 from pipeline.core.pictures import stretch
 from pipeline.detectors.graph import detector
-from pipeline.yolov1.nms import suppress
+from pipeline.yolov1.nms import batch_survivors
 
 network = pipeline.load_model("voc")
 spec, side = network.spec, network.spec.grid
 pixels = stretch(Image.fromarray(skimage.data.stereo_motorcycle()[0]), spec.input_size, spec.resize)
 with torch.no_grad():
-    boxes, scores = (t.numpy() for t in detector(network)(torch.from_numpy(pixels[None])))
-_, kept, labels = suppress(boxes, scores, 0.2, spec.nms_iou)
-boxes, scores = boxes[0].clip(0, 1), scores[0]
+    boxes, scores = detector(network)(torch.from_numpy(pixels[None]))
+_, kept, labels = (t.numpy() for t in batch_survivors(boxes, scores, 0.2, spec.nms_iou))
+boxes, scores = boxes[0].numpy().clip(0, 1), scores[0].numpy()
 
 figure = Figure(figsize=(12, 4.3), layout="constrained")
 titles = f"{side} by {side} cells, a box each", "Class scores", "After NMS"

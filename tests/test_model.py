@@ -20,7 +20,7 @@ from pipeline.yolov1 import trunk
 from pipeline.yolov1.files import BUNDLED, FORMAT_VERSION, open_model_file
 from pipeline.yolov1.grid import cell_corners, decode, encode
 from pipeline.yolov1.losses import paper_loss, tuned_loss
-from pipeline.yolov1.nms import suppress
+from pipeline.yolov1.nms import batch_survivors, survivors
 from pipeline.yolov1.spec import ModelCard, ModelSpec
 from pipeline.yolov1.weights import save_network
 from tests.support.boxes import from_cxcywh, from_xywh
@@ -85,17 +85,16 @@ def test_a_centre_on_the_far_edge_stays_in_the_grid_and_the_smaller_object_wins_
     assert encode([certain(boxes, np.arange(3))], 2).classes.tolist() == [[2, -1, -1, 0]]
 
 
-@given(seeds, st.sampled_from([np, torch]))
-def test_nms_equals_torchvisions(seed, xp):
+@given(seeds)
+def test_nms_equals_torchvisions(seed):
     random = np.random.default_rng(seed)
     boxes, scores = some_boxes(random, 3, 30), random.integers(0, 20, (3, 30, 4)) / 20
-    ours = zip(
-        *(
-            index.tolist()
-            for index in suppress(xp.asarray(boxes), xp.asarray(scores), 0.3, 0.3, xp)
-        ),
-        strict=True,
-    )
+    batched = batch_survivors(torch.tensor(boxes), torch.tensor(scores), 0.3, 0.3)
+    one_by_one = set()
+    for image in range(3):
+        cells, labels = np.nonzero(scores[image] >= 0.3)
+        kept = survivors(boxes[image, cells], scores[image, cells, labels], labels, 0.3)
+        one_by_one |= {(image, cells[n], labels[n]) for n in kept}
     expected = {
         (image, kept, label)
         for image, label in np.ndindex(3, 4)
@@ -104,7 +103,7 @@ def test_nms_equals_torchvisions(seed, xp):
         ).tolist()
         if scores[image, kept, label] >= 0.3
     }
-    assert set(ours) == expected
+    assert set(map(tuple, torch.stack(batched, 1).tolist())) == one_by_one == expected
 
 
 @given(seeds)

@@ -14,6 +14,7 @@ from pipeline.storage.cache import cache_folder
 from pipeline.training import dataset as datasets
 from pipeline.training.choices import choose_settings
 from pipeline.training.dataset import Dataset, Record
+from pipeline.training.initial import extended_network
 from pipeline.training.retention import retention_loss
 from pipeline.training.settings import TrainSettings
 from pipeline.training.standing import START, Standing
@@ -24,7 +25,14 @@ from pipeline.yolov1.grid import encode
 from tests.support.models import certain, colour_network
 from tests.support.results import table
 from tests.support.scenes import encoded, labelled_files, put, scene, shard, voc_xml
-from tests.support.training import SMALL, Listener, surveyed, train_in_process
+from tests.support.training import (
+    SMALL,
+    Listener,
+    batch_of,
+    learner_for,
+    surveyed,
+    train_in_process,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +62,50 @@ def images_of(size, objects=2, side=1000):
 def test_the_network_suits_the_objects(images, asked, for_speed, chosen):
     settings = choose_settings(TrainSettings(**asked), images, None, for_speed=for_speed)
     assert (settings.input_size, settings.stride, settings.head) == chosen
+
+
+def test_several_heads_are_for_accuracy_on_a_frozen_trunk(model):
+    def ensemble(parent=None, on_gpu=False, for_speed=False, **asked):
+        return choose_settings(
+            TrainSettings(**asked), images_of(0.3), parent, on_gpu=on_gpu, for_speed=for_speed
+        ).ensemble
+
+    assert (ensemble(), ensemble(on_gpu=True, unfreeze=0), ensemble(ensemble=1)) == (3, 3, 1)
+    assert not any([ensemble(on_gpu=True), ensemble(for_speed=True), ensemble(recipe="paper")])
+    assert not ensemble(open_model_file(model), recipe="tuned")
+    with pytest.raises(UsageError, match="one head"):
+        TrainSettings(architecture="yolov1", ensemble=2)
+
+
+def test_an_ensembles_heads_learn_apart_and_answer_together(tmp_path):
+    learner = learner_for(ensemble=2)
+    heads, features = learner.network.head, torch.randn(3, 96, 4, 4)
+    torch.testing.assert_close(heads(features), (heads[0](features) + heads[1](features)) / 2)
+
+    def gradient_of_the_first():
+        torch.manual_seed(0)
+        learner.network.train()
+        learner.step(batch, done=1)  # at a rate of 0
+        gradient = learner.network.output_layers()[0].weight.grad
+        return gradient / gradient.norm()
+
+    samples = list(surveyed(put(tmp_path, labelled_files(range(4))))[0].samples())
+    batch = batch_of(samples, learner.network.spec, "tuned")
+    before = gradient_of_the_first()
+    learner.network.output_layers()[1].bias.data += 3
+    torch.testing.assert_close(gradient_of_the_first(), before)
+
+
+def test_fine_tuning_an_ensemble_keeps_every_head_and_its_calibration(tmp_path):
+    images = put(tmp_path / "in", labelled_files(range(6)))
+    start = pipeline.train(images, tmp_path / "start", ensemble=2, epochs=1, **SMALL).model
+    assert {name[:6] for name in start.card.calibration} == {"trunk.", "head.0", "head.1"}
+
+    before, after = pipeline.load_model(start), extended_network(start, "tuned", ("pink",))
+    pixels = torch.rand(1, 3, 128, 128)
+    torch.testing.assert_close(after(pixels)[..., :-1], before(pixels))
+    tuned = pipeline.train(images, tmp_path / "tuned", from_model=start, epochs=1).model
+    assert tuned.spec.ensemble == 2 and tuned.card.calibration == start.card.calibration
 
 
 def test_only_a_gpu_trains_the_trunk_unasked(model):
@@ -130,7 +182,7 @@ def test_a_student_is_more_cautious_the_emptier_its_sample(in_process, model, tm
         options = SMALL | {"teacher": model, "epochs": 1, "learning_rate": 1e-9}
         images = put(tmp_path / f"in-{blanks}", files)
         student = pipeline.train(images, tmp_path / str(blanks), **options).model
-        return pipeline.load_model(student).output_layer()[1].bias[4].item()
+        return pipeline.load_model(student).output_layers()[0].bias[4].item()
 
     assert confidence(0) - confidence(80) == pytest.approx(np.log(8), abs=1e-4)
 

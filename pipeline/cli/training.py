@@ -50,6 +50,9 @@ def train(
     head: Annotated[
         Literal["plain", "pyramid"] | None, option("By default, pyramid at --stride 16.")
     ] = None,
+    ensemble: Annotated[
+        int | None, option("Heads to train and average: more accurate, and slower.", "N")
+    ] = None,
     tile: Annotated[
         int | None, option("Learn from tiles of this size. The model remembers it.", "PIXELS")
     ] = None,

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.core.boxes import Array
 from pipeline.core.pictures import Geometry, Picture, ResizeRule, network_input
 from pipeline.core.records import Detections
-from pipeline.yolov1.nms import suppress, to_detections, voted
+from pipeline.yolov1.nms import batch_survivors, survivors, to_detections, voted
 from pipeline.yolov1.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -88,7 +88,9 @@ class Stretched(Processing):
 
     def finish(self, outputs: Sequence[Array], geometry: Geometry, floor: float) -> Detections:
         boxes, scores = outputs
-        _, kept, classes = suppress(boxes[None], scores[None], floor, self.nms_iou)
+        cells, classes = np.nonzero(scores >= floor)
+        best = survivors(boxes[cells], scores[cells, classes], classes, self.nms_iou)
+        kept, classes = cells[best], classes[best]
         placed = (
             voted(boxes, scores, kept, classes, self.voting_iou) if self.voting_iou else boxes[kept]
         )
@@ -100,7 +102,7 @@ class Stretched(Processing):
         import torch
 
         boxes, scores = outputs
-        row, kept, label = suppress(boxes, scores, floor, self.nms_iou, torch)
+        row, kept, label = batch_survivors(boxes, scores, floor, self.nms_iou)
         placed = boxes[row, kept]
         if self.voting_iou:
             counts = torch.bincount(row, minlength=len(boxes)).tolist()

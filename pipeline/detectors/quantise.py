@@ -18,6 +18,7 @@ from pipeline.core.boxes import Array
 from pipeline.detectors.graph import PixelGraph, detector
 from pipeline.detectors.rounding import round_weights
 from pipeline.yolov1.files import ModelFile
+from pipeline.yolov1.networks import Ensemble
 from pipeline.yolov1.weights import load_network
 
 CALIBRATION_IMAGES = 32
@@ -61,8 +62,11 @@ def _worth_quantising(graph: PixelGraph) -> Iterator[tuple[str, nn.Module]]:
         elif layer is layers[0][1]:
             worth_it = layer.kernel_size == (7, 7)  # smaller first layers are little work
         else:
-            # A convolutional head is a hundredth of the work, and in int8 costs a point of mAP.
-            worth_it = layer.groups == 1 and name.startswith("trunk.")
+            # One convolutional head is a hundredth of the work, and in int8 costs a point of mAP.
+            # An ensemble is more work, and averages the rounding out.
+            is_bulk = layer.kernel_size == (3, 3) or name.endswith(".fine.0")
+            in_ensemble = is_bulk and isinstance(graph.head, Ensemble)
+            worth_it = layer.groups == 1 and (name.startswith("trunk.") or in_ensemble)
         if worth_it:
             yield name, layer
 

@@ -17,6 +17,8 @@ _GPU_STAGES = 4  # from layer2 on, as DETR itself was trained
 _CACHED_VIEWS, _STUDENT_VIEWS = 12_000, 3600  # over all images
 _PYRAMID_PIXELS = 2_400_000_000  # over all views, whose features then take 16 GB
 _PYRAMID_RATE = 0.006
+_FEW_IMAGES = 2000
+_ENSEMBLE = 3
 
 
 def choose_settings(
@@ -40,16 +42,21 @@ def choose_settings(
         settings = _filled(settings, head="pyramid" if settings.stride == 16 else "plain")
     if on_gpu and settings.has_pretrained_trunk and not (parent or settings.head_only):
         settings = _filled(settings, unfreeze=_GPU_STAGES if settings.stride else 2)
+    if settings.stride and not (parent or settings.unfreeze or for_speed):
+        settings = _filled(settings, ensemble=_ENSEMBLE)
 
     views = _views(images, for_speed)
     if settings.head == "pyramid" and settings.input_size:
         views = min(views, max(2, _PYRAMID_PIXELS // settings.input_size**2 // len(images)))
-        settings = _filled(settings, learning_rate=None if settings.unfreeze else _PYRAMID_RATE)
+        if are_few(images) and not settings.unfreeze:
+            settings = _filled(settings, learning_rate=_PYRAMID_RATE)
     settings = _filled(settings, batch_size=_batch_size(images), views=views)
     if is_gentle(settings, parent):
         rate = 0.002 * min(max(len(images) / 2000, 0.05), 0.5)
         return _filled(settings, epochs=_epochs(settings, images, 300, 20, 40), learning_rate=rate)
-    wanted = 1000 if for_speed else 2000
+    # A pyramid's steps are dear, and further heads gain more than further steps.
+    has_pyramids = settings.head == "pyramid" and (settings.ensemble or 1) > 1
+    wanted = 1000 if for_speed else 1500 if has_pyramids else 2000
     return _filled(settings, epochs=_epochs(settings, images, wanted, 50 if on_gpu else 20, 150))
 
 
@@ -70,6 +77,11 @@ def fixed_settings(
 def is_gentle(settings: TrainSettings, parent: ModelFile | None) -> bool:
     """Whether a whole trained head is being adjusted. Changing recipe starts its output afresh."""
     return bool(parent and settings.recipe == "tuned" and parent.spec.activation == "logistic")
+
+
+def are_few(images: Dataset) -> bool:
+    """Whether a pyramid needs help to learn from these images without overfitting them."""
+    return len(images) <= _FEW_IMAGES
 
 
 def is_dense(images: Dataset, side: int) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import nn
 
 from pipeline.core.errors import UsageError
 from pipeline.core.names import distinct_classes
@@ -22,6 +23,7 @@ _FINE_HEADS: dict[str, dict[str, Any]] = {
     "plain": _HEAD | {"head_width": 128},  # four times the cells, so the same work
     "pyramid": {"head_width": 128, "head_blocks": 3, "dropout": 0.35},
 }
+_PYRAMID_FOR_MANY_IMAGES = {"head_blocks": 2, "dropout": 0.2}
 _ENCODER_LAYERS = 6
 _VOTING_IOU = 0.65
 
@@ -32,6 +34,7 @@ def new_network(
     classes: tuple[str, ...],
     object_size: float = 0.25,
     votes: bool = False,
+    few_images: bool = True,
 ) -> tuple[Network, bool]:
     """The network, and whether its trunk is pretrained. Its boxes start at `object_size`."""
     name = settings.architecture or DEFAULT_ARCHITECTURE
@@ -45,6 +48,8 @@ def new_network(
     elif name == "detr":
         stride = settings.stride or detr.STRIDE
         head = _HEAD if stride == detr.STRIDE else _FINE_HEADS[settings.head or "plain"]
+        if settings.head == "pyramid" and not few_images:
+            head = head | _PYRAMID_FOR_MANY_IMAGES
         grid = side // stride
         architecture = {"kind": name, "encoder_layers": _ENCODER_LAYERS, **head}
     else:
@@ -52,6 +57,8 @@ def new_network(
         architecture = {"kind": "timm", "name": name, "channels": channels, **_HEAD}
     if recipe == "paper" and "dropout" in architecture:
         architecture["dropout"] = 0.5
+    if (settings.ensemble or 1) > 1:
+        architecture["ensemble"] = settings.ensemble
     spec = ModelSpec(
         architecture=architecture,
         classes=classes,
@@ -73,7 +80,7 @@ def new_network(
         ) from error
     if pretrained and name == "detr":
         network.trunk.load_state_dict(detr.pretrained_weights(fetch_trunk(), network.trunk))
-    _start_output_layer(network, object_size)
+    _start_output_layers(network, object_size)
     return network.eval(), pretrained
 
 
@@ -91,38 +98,37 @@ def extended_network(model: ModelFile, recipe: str, classes: tuple[str, ...]) ->
         spec = replace(spec, architecture=spec.architecture | {"layers": layers})
 
     network = Network(spec)
-    _start_output_layer(network)
-    name, output = network.output_layer()
-    kept = {k: v for k, v in old.state_dict().items() if not k.startswith(f"{name}.")}
+    _start_output_layers(network)
+    outputs = old.output_layers()
+    replaced = tuple(f"{name}." for name, layer in old.named_modules() if layer in outputs)
+    kept = {k: v for k, v in old.state_dict().items() if not k.startswith(replaced)}
     network.load_state_dict(kept, strict=False)
     if spec.activation == old.spec.activation:
-        for new, learnt in zip(
-            output.parameters(), old.output_layer()[1].parameters(), strict=True
-        ):
+        pairs = (nn.ModuleList(own.output_layers()).parameters() for own in (network, old))
+        for new, learnt in zip(*pairs, strict=True):
             per_cell = learnt.data.unflatten(0, (-1, old.spec.depth))
             new.data.unflatten(0, (-1, spec.depth))[:, : old.spec.depth] = per_cell
     return network.eval()
 
 
 @torch.no_grad()
-def _start_output_layer(network: Network, object_size: float = 0.25) -> None:
+def _start_output_layers(network: Network, object_size: float = 0.25) -> None:
     """Begin with typical boxes and low confidence, so that the first steps are small ones."""
-    spec, (_, output) = network.spec, network.output_layer()
-    assert output.bias is not None
-    output.weight.mul_(0.05)
+    spec = network.spec
     root = torch.tensor(min(object_size, 0.5)).sqrt().logit().item()
     one_box = [0.5, 0.5, 0.5, 0.5, 0] if spec.activation == "linear" else [0, 0, root, root, -4]
-    output.bias.view(-1, spec.depth)[:] = torch.tensor(
-        one_box * spec.boxes + [0.0] * len(spec.classes)
-    )
+    one_cell = torch.tensor(one_box * spec.boxes + [0.0] * len(spec.classes))
+    for output in network.output_layers():
+        output.weight.mul_(0.05)
+        output.bias.view(-1, spec.depth)[:] = one_cell
 
 
 @torch.no_grad()
 def lower_confidence(network: Network, factor: float) -> None:
     """Divide the odds of every box by `factor`."""
-    spec, (_, output) = network.spec, network.output_layer()
-    assert output.bias is not None
-    output.bias.view(-1, spec.depth)[:, 4 : 5 * spec.boxes : 5] -= math.log(factor)
+    spec = network.spec
+    for output in network.output_layers():
+        output.bias.view(-1, spec.depth)[:, 4 : 5 * spec.boxes : 5] -= math.log(factor)
 
 
 @torch.no_grad()

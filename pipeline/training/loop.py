@@ -113,6 +113,8 @@ class Learner:
             group["lr"] = group["peak"] * self._recipe.schedule(done)
         spec, targets = self.network.spec, batch.targets.to(self.device)
         grid, terms = self._run(self._module, batch.inputs), {}
+        if (heads := len(grid) // len(batch.inputs)) > 1:  # see `Ensemble`
+            targets = Targets(*(torch.cat([field] * heads) for field in targets))
         if self._start:
             with torch.no_grad():
                 before = self._run(self._start, batch.inputs)
@@ -180,8 +182,8 @@ class Learner:
         groups: list[dict[str, Any]] = []
         hidden = []
         if self.schedule.muon:
-            output = self.network.output_layer()[1].weight
-            hidden = [p for p in self.network.head.parameters() if p.ndim > 1 and p is not output]
+            last = {layer.weight for layer in self.network.output_layers()}
+            hidden = [p for p in self.network.head.parameters() if p.ndim > 1 and p not in last]
             fast = self.device.type == "cpu" and _cpu_has_bf16()
             groups.append(
                 {

@@ -12,7 +12,7 @@ from pipeline.core.errors import UsageError
 from pipeline.core.names import class_key, counted
 from pipeline.detectors import INT8_GRAPH_VERSION
 from pipeline.detectors.quantise import CALIBRATION_IMAGES
-from pipeline.training.choices import is_dense, is_gentle
+from pipeline.training.choices import are_few, is_dense, is_gentle
 from pipeline.training.dataset import Dataset
 from pipeline.training.features import VIEWS_VERSION
 from pipeline.training.initial import extended_network, new_network
@@ -86,7 +86,8 @@ class TrainPlan:
 
     def describe(self, workers: int, device: str) -> str:
         spec, schedule, images = self.start.spec, self.schedule, self.train
-        head = "pyramid" if "head_blocks" in spec.architecture else "plain"
+        kind = "pyramid" if "head_blocks" in spec.architecture else "plain"
+        heads = counted(spec.ensemble, f"{kind} head")
         fed = f"{counted(self.caching.views, 'cached view')} each" if self.caching else "streamed"
         trunk = (
             f"{counted(schedule.unfreeze, 'trunk stage')} learning"
@@ -99,7 +100,7 @@ class TrainPlan:
             f"{images.objects / len(images):.1f} objects an image, "
             f"the smallest class {images.object_size:.0%} of its side.\n"
             f"Using an input of {spec.input_size} pixels, a {spec.grid} by {spec.grid} grid, "
-            f"the {head} head, {trunk}, {counted(schedule.epochs, 'epoch')} and "
+            f"{heads}, {trunk}, {counted(schedule.epochs, 'epoch')} and "
             f"{counted(workers, device + ' worker')}."
         )
 
@@ -125,7 +126,12 @@ def plan_training(
         network, pretrained = extended_network(parent, settings.recipe, train.classes), True
     else:
         network, pretrained = new_network(
-            settings, settings.recipe, train.classes, train.usual_object_size, votes=dense
+            settings,
+            settings.recipe,
+            train.classes,
+            train.usual_object_size,
+            votes=dense,
+            few_images=are_few(train),
         )
     schedule = _schedule(settings, network, pretrained, train, workers, dense)
     is_published = parent.needs_trunk if parent else network.spec.architecture["kind"] == "detr"
@@ -192,9 +198,9 @@ def _schedule(
         unfreeze=min(stages, unfreeze),
         pretrained=pretrained,
         seed=settings.seed,
-        muon=_is_tuned_pyramid(settings),
-        mosaic=tunes_trunk or dense,
-        balanced=dense,
+        muon=_is_tuned_pyramid(settings) and are_few(train),
+        mosaic=tunes_trunk or (dense and are_few(train)),
+        balanced=dense and are_few(train),
         moving_average=tunes_trunk,
     )
 

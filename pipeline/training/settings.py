@@ -8,6 +8,8 @@ from pipeline.core.errors import UsageError
 RecipeName = Literal["tuned", "paper"]
 HeadName = Literal["plain", "pyramid"]
 DEFAULT_INPUT_SIZE = 448
+MOST_HEADS = 16
+_PAPER_NETWORKS = ("yolov1", "yolov1-tiny")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class TrainSettings:
     input_size: int | None = None
     stride: int | None = None
     head: HeadName | None = None
+    ensemble: int | None = None
     tile: int | None = None
     epochs: int | None = None
     batch_size: int | None = None
@@ -33,12 +36,12 @@ class TrainSettings:
 
     @property
     def has_pretrained_trunk(self) -> bool:
-        return self.pretrained and self.architecture not in ("yolov1", "yolov1-tiny")
+        return self.pretrained and self.architecture not in _PAPER_NETWORKS
 
     def __post_init__(self) -> None:
         if self.recipe not in (None, "tuned", "paper"):
             raise UsageError(f"--recipe is {self.recipe!r}. Use tuned or paper.")
-        for name in ("input_size", "epochs", "batch_size", "learning_rate", "views"):
+        for name in ("input_size", "epochs", "batch_size", "learning_rate", "views", "ensemble"):
             value = getattr(self, name)
             if value is not None and not value > 0:
                 raise UsageError(f"--{name.replace('_', '-')} is {value}. It must be above 0.")
@@ -54,6 +57,10 @@ class TrainSettings:
             self.stride == 32 or self.architecture not in (None, "detr")
         ):
             raise UsageError("--head pyramid is for the detr trunk at --stride 16. Leave it out.")
+        if (self.ensemble or 1) > MOST_HEADS:
+            raise UsageError(f"--ensemble is {self.ensemble}. Use at most {MOST_HEADS} heads.")
+        if (self.ensemble or 1) > 1 and self.architecture in _PAPER_NETWORKS:
+            raise UsageError(f"{self.architecture} has one head. Leave --ensemble out.")
         if (self.unfreeze or 0) < 0 or self.seed < 0:
             raise UsageError("--unfreeze and --seed cannot be negative.")
         if self.input_size and (self.input_size % 32 or not 64 <= self.input_size <= 1280):

@@ -45,7 +45,8 @@ def run_worker(
         calibration = plan.start.card.calibration or _calibration(plan, network)
         for_trunk = {name: own for name, own in calibration.items() if name.startswith("trunk.")}
         feed = CachedFeed(plan, validation, for_trunk, learner, threads)
-        calibration = calibration if calibration == for_trunk else None
+        if calibration != for_trunk and not schedule.gentle:
+            calibration = None  # the head has ranges too, and is about to change
 
     standing = Standing(chooses=plan.chooses_epoch)
     restore_checkpoint(checkpoint_uri(plan.dest), learner, standing)

@@ -63,6 +63,7 @@ def train(
     input_size: int | None = None,
     stride: int | None = None,
     head: HeadName | None = None,
+    ensemble: int | None = None,
     tile: int | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
@@ -154,9 +155,9 @@ def train(
 def _open_parent(model: ModelLike | None, asked: TrainSettings) -> ModelFile | None:
     if not model:
         return None
-    if asked.architecture or asked.input_size or asked.stride or asked.head:
+    if asked.architecture or asked.input_size or asked.stride or asked.head or asked.ensemble:
         raise UsageError(
-            "--from keeps that model's architecture, input size, stride and head. Leave those out."
+            "--from keeps that model's architecture, input size, stride and heads. Leave those out."
         )
     return open_yolov1(model, "train --from", "To learn from it, give it as --teacher.")
 

@@ -42,7 +42,7 @@ def read_darknet_weights(entry: Entry, spec: ModelSpec) -> Network:
     for norm in network.modules():
         if isinstance(norm, _NORMS):
             _adopt_darknet_divisor(norm)
-    _, output = network.output_layer()
+    [output] = network.output_layers()
     for tensor in output.parameters():
         tensor.copy_(tensor[darknet_order(spec)])
     return network.eval()

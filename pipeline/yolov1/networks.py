@@ -1,7 +1,8 @@
 """Every architecture as one plain module: a trunk, then a head that ends in the YOLOv1 grid."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ class Network(nn.Module):
     """RGB in 0-1, [N, 3, side, side], to the raw grid [N, S, S, 5B+C]. See `grid.decode`."""
 
     trunk: nn.Sequential
-    head: Any  # a Sequential, but for the pyramid
+    head: Any  # a Sequential, a pyramid, or an ensemble of either
 
     def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
         """With `pretrained`, a timm trunk is downloaded rather than left random."""
@@ -30,7 +31,7 @@ class Network(nn.Module):
             self.trunk, self.head = _darknet(spec)
         elif architecture["kind"] == "timm":
             self.trunk = timm_trunk(architecture["name"], spec.input_size, pretrained)
-            self.head = _convolutional_head(architecture["channels"], spec)
+            self.head = _heads(partial(_convolutional_head, architecture["channels"], spec), spec)
         else:
             self.trunk, self.head = _detr(spec)
 
@@ -43,10 +44,24 @@ class Network(nn.Module):
         parts = last.stages() if isinstance(last, TimmFeatures) else list(self.trunk)
         return [part for part in parts if any(True for _ in part.parameters())]
 
-    def output_layer(self) -> tuple[str, nn.Conv2d | nn.Linear]:
-        """The last layer and its name. Its outputs run cell by cell, 5B+C for each."""
-        layers = self.head.named_modules(prefix="head")
-        return [(name, m) for name, m in layers if isinstance(m, nn.Conv2d | nn.Linear)][-1]
+    def output_layers(self) -> list[Any]:
+        """Each head's last layer. Its outputs run cell by cell, 5B+C for each."""
+        heads = self.head if isinstance(self.head, Ensemble) else [self.head]
+        return [
+            [layer for layer in head.modules() if isinstance(layer, nn.Conv2d | nn.Linear)][-1]
+            for head in heads
+        ]
+
+
+class Ensemble(nn.ModuleList):
+    """Heads on one trunk, whose grids are averaged. Each overfits in its own way, which cancels.
+
+    They must learn apart for that, so in training the grids follow one another as a longer batch.
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        grids = [head(features) for head in self]
+        return torch.cat(grids) if self.training else torch.stack(grids).mean(0)
 
 
 class Normalise(nn.Module):
@@ -94,6 +109,10 @@ def timm_trunk(name: str, side: int, pretrained: bool) -> nn.Sequential:
     return nn.Sequential(Normalise(mean, std), TimmFeatures(backbone))
 
 
+def _heads(new_head: Callable[[], nn.Module], spec: ModelSpec) -> nn.Module:
+    return Ensemble(new_head() for _ in range(spec.ensemble)) if spec.ensemble > 1 else new_head()
+
+
 def _convolutional_head(channels: int, spec: ModelSpec) -> nn.Sequential:
     width = spec.architecture["head_width"]
     layers: list[nn.Module] = [nn.Dropout2d(spec.architecture["dropout"])]
@@ -109,10 +128,12 @@ def _detr(spec: ModelSpec) -> tuple[nn.Sequential, nn.Module]:
     normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
     trunk = detr.build(normalise, spec.input_size, stride, architecture["encoder_layers"])
     if "head_blocks" not in architecture:
-        return trunk, _convolutional_head(detr.CHANNELS[stride], spec)
+        return trunk, _heads(partial(_convolutional_head, detr.CHANNELS[stride], spec), spec)
     width, blocks, dropout = (architecture[key] for key in ("head_width", "head_blocks", "dropout"))
     stages = OrderedDict(trunk.named_children())
-    return PyramidTrunk(stages), PyramidHead(width, blocks, dropout, spec.depth)
+    return PyramidTrunk(stages), _heads(
+        partial(PyramidHead, width, blocks, dropout, spec.depth), spec
+    )
 
 
 def _darknet(spec: ModelSpec) -> tuple[nn.Sequential, nn.Sequential]:

@@ -1,7 +1,6 @@
-"""Greedy per-class non-maximum suppression, for a whole batch, on NumPy arrays or torch tensors."""
+"""Greedy per-class non-maximum suppression, for one image on a CPU or a batch on a GPU."""
 
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,26 +9,45 @@ from pipeline.core.boxes import Array
 from pipeline.core.pictures import Geometry
 from pipeline.core.records import Detections
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _PAIRS_AT_ONCE = 1 << 26
 _VOTING_SCORE = 0.02
 
 
-def suppress(
-    boxes: Any, scores: Any, floor: float, max_iou: float, xp: ModuleType = np
-) -> tuple[Any, Any, Any]:
+def survivors(boxes: Array, scores: Array, classes: Array, max_iou: float) -> Array:
+    """Which of one image's boxes [K, 4] survive, by index, the best first."""
+    import cv2
+
+    order = np.argsort(-scores, kind="stable")
+    xywh, classes = box.to_xywh(boxes[order].astype(np.float64)), classes[order]
+    # OpenCV sorts scores as float32 and drops those of 0, so it is given ranks.
+    ranks, kept = np.arange(len(order), 0, -1, dtype=np.float32), np.zeros(len(order), bool)
+    for label in set(classes.tolist()):
+        (own,) = np.nonzero(classes == label)
+        kept[own[cv2.dnn.NMSBoxes(xywh[own], ranks[own], 0, max_iou)]] = True  # type: ignore[arg-type]
+    return order[kept]
+
+
+def batch_survivors(
+    boxes: "Tensor", scores: "Tensor", floor: float, max_iou: float
+) -> tuple["Tensor", "Tensor", "Tensor"]:
     """The (image, box, class) indices that survive, for boxes [N, M, 4] and scores [N, M, C].
 
     Every class of an image shares its M boxes, so overlaps are computed once. Then, for all images
     and classes together, a box is dropped if a better box that is itself kept overlaps it.
     Repeating that until nothing changes gives exactly the greedy result, with no loop over boxes.
     """
+    import torch
+
     candidate = scores >= floor
-    (used,) = xp.where(candidate.any(2).any(0))
+    (used,) = torch.where(candidate.any(2).any(0))
     boxes, scores, candidate = boxes[:, used], scores[:, used], candidate[:, used]
     overlaps = box.iou(boxes[:, :, None], boxes[:, None]) > max_iou
     earlier = used[:, None] < used
 
-    images, classes = xp.where(candidate.sum(1) > 1)
+    images, classes = torch.where(candidate.sum(1) > 1)
     step = max(1, _PAIRS_AT_ONCE // max(1, len(used) ** 2))
     for start in range(0, len(images), step):
         image, label = images[start : start + step], classes[start : start + step]
@@ -43,7 +61,7 @@ def suppress(
                 break
             kept = still_kept
         candidate[image, :, label] = kept
-    image, position, label = xp.where(candidate)
+    image, position, label = torch.where(candidate)
     return image, used[position], label
 
 

@@ -30,6 +30,11 @@ class ModelSpec:
         """Values per cell: B times (x, y, root width, root height, confidence), then C classes."""
         return 5 * self.boxes + len(self.classes)
 
+    @property
+    def ensemble(self) -> int:
+        """How many heads the grid is the mean of."""
+        return self.architecture.get("ensemble", 1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:

@@ -39,7 +39,7 @@ def colour_network(gains=(1, 1, 1), spread=1.0):
     network = Network(spec).eval()
     network.trunk[0][0].weight[:] = torch.eye(3)[:, :, None, None] / 256
     network.trunk[1][0].weight[:] = torch.diag(torch.tensor(gains))[:, :, None, None]
-    _, output = network.output_layer()
+    [output] = network.output_layers()
     output.weight.zero_()
     per_cell = output.weight.view(GRID * GRID, 8, 3, GRID * GRID)
     for cell in range(GRID * GRID):

@@ -15,7 +15,7 @@ from pipeline.core.records import Detections
 from pipeline.detectors.exported.graphs import shape_text
 from pipeline.detectors.exported.metadata import ROW_LENGTH, ExportSpec, unknown_layout
 from pipeline.detectors.processing import Processing
-from pipeline.yolov1.nms import to_detections
+from pipeline.yolov1.nms import survivors, to_detections
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -132,17 +132,10 @@ def best_after_nms(boxes: Array, scores: Array, classes: Array) -> Array:
 
     A box's fate depends only on better ones, so the worse are looked at only if they are needed.
     """
-    order = np.argsort(-scores, kind="stable")
-    if len(order) < 2:
-        return order
-    xywh = boxes[order].astype(np.float64)
-    xywh[:, 2:] -= xywh[:, :2]
-    xywh[:, 0] += classes[order] * (np.ptp(boxes) + 1.0)  # so that no two classes overlap
-    looked_at = 3 * MAX_DETECTIONS // 2
+    order, looked_at = np.argsort(-scores, kind="stable"), 3 * MAX_DETECTIONS // 2
     while True:
-        best = xywh[:looked_at]
-        ranks = np.arange(len(best), 0, -1, dtype=np.float32)
-        kept = cv2.dnn.NMSBoxes(best, ranks, 0, NMS_IOU)  # type: ignore[arg-type]
+        best = order[:looked_at]
+        kept = survivors(boxes[best], scores[best], classes[best], NMS_IOU)
         if len(kept) >= MAX_DETECTIONS or looked_at >= len(order):
-            return order[kept[:MAX_DETECTIONS]]
+            return best[kept[:MAX_DETECTIONS]]
         looked_at *= 3

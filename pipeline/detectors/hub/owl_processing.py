@@ -16,7 +16,7 @@ from pipeline.core.pictures import Geometry, Picture
 from pipeline.core.records import Detections
 from pipeline.detectors.hub.snapshot import Snapshot
 from pipeline.detectors.processing import Processing
-from pipeline.yolov1.nms import suppress, to_detections
+from pipeline.yolov1.nms import survivors, to_detections
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -130,8 +130,7 @@ class OwlProcessing(Processing):
         patches, classes = np.divmod(best, len(self.queries))
         centres, sizes = np.hsplit(_sigmoid(offsets[patches] + self._box_bias[patches]), 2)
         boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
-        apart = boxes + 2 * classes[:, None]  # so that boxes of different names never overlap
-        _, kept, _ = suppress(apart[None], scores[best][None, :, None], floor, NMS_IOU)
+        kept = survivors(boxes, scores[best], classes, NMS_IOU)
         if self.shape.pads:
             boxes = boxes * max(geometry[:2]) / extent(*geometry[:2])
         return to_detections(boxes[kept], scores[best[kept]], classes[kept], geometry)
