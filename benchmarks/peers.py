@@ -37,7 +37,8 @@ def compare(
 ) -> None:
     """`peers` gives each a number of photos that takes it some seconds."""
     size = open_model(str(model)).input_size
-    figures = f"{ours.rate:6.1f}/s after {ours.startup:.1f} s, actor {ours.timed.actor_mb:,.0f} MB"
+    memory = f"driver {ours.timed.driver_mb:,.0f} MB, actor {ours.timed.actor_mb:,.0f} MB"
+    figures = f"{ours.rate:6.1f}/s after {ours.startup:.1f} s, {memory}"
     show(f"lookonce detect, {Path(str(model)).stem}, {ours.precision}, {size} px", figures)
     for name, count in peers.items():
         rate = peer_rate(name, model, photos, count, scratch)

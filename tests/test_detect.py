@@ -149,12 +149,12 @@ def test_voc_finds_real_objects(detect, tmp_path):
 
 
 def test_the_default_models_accuracy(dev_output):
-    assert table(dev_output, "ap").query("protocol == 'voc07'").ap.mean() >= 0.763
+    assert table(dev_output, "ap").query("protocol == 'voc07'").ap.mean() >= 0.78
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("name", "target"), [("voc", 0.763), ("voc-fast", 0.671)])
+@pytest.mark.parametrize(("name", "target"), [("voc", 0.78), ("voc-fast", 0.708)])
 def test_bundled_accuracy_from_s3(name, target, ray_cluster, data, bucket):
     put(f"{bucket}/in", {path.name: path.read_bytes() for path in (data / "voc/dev").iterdir()})
     default = pipeline.detect(f"{bucket}/in", f"{bucket}/int8", model=name)

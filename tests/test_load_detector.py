@@ -130,12 +130,13 @@ def test_coco_meets_its_targets(detect, data, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("precision", "photos"), [("int8", 100), ("fp32", 10)])
-def test_voc_gives_the_first_releases_rows(released, detect, data, tmp_path, precision, photos):
+def test_the_first_releases_voc_gives_its_rows(released, detect, data, tmp_path, precision, photos):
     with tarfile.open(data / "voc/dev/dev-000.tar") as shard:
         names = sorted(shard.getnames())[: 2 * photos]
         put(tmp_path / "in", {name: shard.extractfile(name).read() for name in names})
     released(DETECT_IN_PROCESS, tmp_path / "in", tmp_path / "old", precision)
-    detect(model="voc", precision=precision)
+    bundled = released("from pipeline.model.files import BUNDLED; print(BUNDLED)").strip()
+    detect(model=f"{bundled}/voc.safetensors", precision=precision)
     for name in ("detections", "matches", "ap"):
         old, new = (lasting(tmp_path / output, name) for output in ("old", "out"))
         assert len(old)

@@ -136,8 +136,8 @@ def test_a_streamed_run_reads_its_shard_once_an_epoch(tmp_path, monkeypatch):
         datasets, "read_samples", lambda *a, **k: reads.append(a) or read_samples(*a, **k)
     )
     pipeline.train(tmp_path / "in", tmp_path / "out", epochs=9, **SMALL)
-    # Besides: once to check the images, once for validation, and three times for int8.
-    assert len(reads) == 9 + 5
+    # Besides the survey: once for validation, and three times for int8.
+    assert len(reads) == 9 + 4
 
 
 def test_tiles_keep_the_part_of_each_object_that_they_show(tmp_path):
