@@ -132,12 +132,14 @@ def test_the_seed_alone_fixes_the_streamed_order(tmp_path):
 def test_a_streamed_run_reads_its_shard_once_an_epoch(tmp_path, monkeypatch):
     put(tmp_path / "in", {"a.tar": shard(range(12))})
     reads, read_samples = [], datasets.read_samples
-    monkeypatch.setattr(
-        datasets, "read_samples", lambda *a, **k: reads.append(a) or read_samples(*a, **k)
-    )
+    for module in ("dataset", "survey"):
+        monkeypatch.setattr(
+            f"pipeline.training.{module}.read_samples",
+            lambda *a, **k: reads.append(a) or read_samples(*a, **k),
+        )
     pipeline.train(tmp_path / "in", tmp_path / "out", epochs=9, **SMALL)
-    # Besides the survey: once for validation, and three times for int8.
-    assert len(reads) == 9 + 4
+    # Besides: once to check the images, once for validation, and three times for int8.
+    assert len(reads) == 9 + 5
 
 
 def test_tiles_keep_the_part_of_each_object_that_they_show(tmp_path):
